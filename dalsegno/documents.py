@@ -1,0 +1,157 @@
+"""Reads the text, YAML and JSON that people write into plain values."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from .errors import DalSegnoError, Problem, SpecError
+
+MAX_DEPTH = 32
+MAX_VALUES = 100_000  # counted with aliases expanded
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode(raw: bytes, name: str) -> str:
+    """Text from UTF-8, UTF-16 or UTF-32. A legacy code page cannot be told from its bytes, so it is refused."""
+    encoding = next((encoding for mark, encoding in _MARKS if raw.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\0" in raw[:2]:
+        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+    try:
+        return raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise DalSegnoError(f"{name}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+class _DatesAreText(SafeConstructor):
+    pass
+
+
+_DatesAreText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+def parse(text: str, name: str) -> Any:
+    """JSON or YAML 1.2, in which `1e-4` is a number, `no` is text and a repeated key is an error."""
+    try:
+        try:
+            value = json.loads(text, object_pairs_hook=_without_repeats)
+        except json.JSONDecodeError:
+            yaml = YAML(typ="safe", pure=True)
+            yaml.Constructor = _DatesAreText
+            value = yaml.load(text)
+    except MarkedYAMLError as error:
+        where = f"{name}, line {error.problem_mark.line + 1}" if error.problem_mark else name
+        raise SpecError(Problem("", f"{where}: {error.problem}")) from None
+    except RecursionError:
+        raise SpecError(Problem("", f"{name}: nested more than {MAX_DEPTH} deep")) from None
+    except (YAMLError, ValueError, TypeError) as error:
+        raise SpecError(Problem("", f"{name}: {error}")) from None
+    return _plain(value)
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise DalSegnoError(f"cannot read '{path}': {error.strerror}") from None
+    document = parse(decode(raw, str(path)), str(path))
+    if not isinstance(document, dict):
+        raise DalSegnoError(f"{path}: expected keys and values, such as 'method: audio_ssl'")
+    return document
+
+
+def to_yaml(document: Any) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    text = io.StringIO()
+    yaml.dump(document, text)
+    return text.getvalue()
+
+
+def assign(document: dict[str, Any], assignments: Iterable[str]) -> None:
+    """Apply `a.b=value` assignments in place. A number in the path indexes a list."""
+    for assignment in assignments:
+        field, equals, text = assignment.partition("=")
+        if not equals or not field.strip():
+            raise DalSegnoError(f"--set {assignment}: expected FIELD=VALUE, such as optimizer.lr=1e-4")
+        *path, last = field.strip().split(".")
+        node: Any = document
+        try:
+            for key in path:
+                if isinstance(node, dict) and node.get(key) is None:
+                    node[key] = {}
+                node = node[int(key) if isinstance(node, list) else key]
+            node[int(last) if isinstance(node, list) else last] = parse(text, f"--set {field}")
+        except (IndexError, TypeError, ValueError):
+            raise DalSegnoError(f"--set {field}: the spec has a plain value or a shorter list there") from None
+
+
+def merge(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Later layers win. Sections merge key by key; lists and plain values are replaced."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            below = merged.get(key)
+            if isinstance(value, dict):
+                value = merge(below if isinstance(below, dict) else {}, value)
+            merged[key] = value
+    return merged
+
+
+def flatten(document: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Values by dotted field name."""
+    flat: dict[str, Any] = {}
+    for key, value in document.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def storable(text: str) -> str:
+    """`text` without what a database or UTF-8 cannot hold: NUL and lone surrogates."""
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    section: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in section:
+            raise ValueError(f"found duplicate key {key!r}")
+        section[key] = value
+    return section
+
+
+def _plain(root: Any) -> Any:
+    """A copy made of JSON's types alone, within the limits on size and depth."""
+    budget = MAX_VALUES
+
+    def copy(value: Any, path: tuple[str, ...]) -> Any:
+        nonlocal budget
+        budget -= 1
+        if budget < 0 or len(path) > MAX_DEPTH:
+            raise SpecError(Problem("", f"more than {MAX_VALUES:,} values, or more than {MAX_DEPTH} deep"))
+        if isinstance(value, dict):
+            return {copy(str(key), path): copy(item, (*path, str(key))) for key, item in value.items()}
+        if isinstance(value, list):
+            return [copy(item, (*path, str(index))) for index, item in enumerate(value)]
+        if value is None or isinstance(value, int | float) or (isinstance(value, str) and storable(value) == value):
+            return value
+        raise SpecError(Problem(".".join(path), "holds something other than text, numbers, lists or sections"))
+
+    return copy(root, ())

@@ -1,0 +1,184 @@
+"""How a worker and its trainer talk: files in the attempt's folder, so that neither waits for the other.
+
+The worker writes the assignment. Each rank appends records to its own journal, one JSON line each;
+a record's number is its line's.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from .nonfinite import Number
+
+
+class Assignment(BaseModel):
+    kind: Literal["run", "evaluation"]
+    run_id: str | None = None
+    spec: dict[str, Any]
+    device: Literal["cpu", "cuda"]
+    checkpoint: Path | None = None  # to resume from, or to evaluate
+    init: Path | None = None  # a local copy of `init_from`
+    data_roots: list[str] | None = None
+    cache_dir: Path
+    cache_gb: float
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The layout of an attempt's folder on one node."""
+
+    root: Path
+
+    @property
+    def assignment(self) -> Path:
+        return self.root / "assignment.json"
+
+    @property
+    def stop_request(self) -> Path:
+        """Its presence asks the ranks to save and exit."""
+        return self.root / "stop"
+
+    @property
+    def checkpoints(self) -> Path:
+        """The worker removes each one that it has published."""
+        return self.root / "checkpoints"
+
+    @property
+    def evaluation(self) -> Path:
+        return self.root / "evaluation"
+
+    def checkpoint(self, step: int) -> Path:
+        return self.checkpoints / f"step-{step:08d}"
+
+    def journal(self, rank: int) -> Path:
+        return self.root / "ranks" / f"{rank}.jsonl"
+
+    def log(self, rank: int) -> Path:
+        return self.root / "ranks" / f"{rank}.log"
+
+    def pulse(self, rank: int) -> Path:
+        """Holds the rank's process id, and is touched whenever the rank makes progress."""
+        return self.root / "ranks" / f"{rank}.pulse"
+
+
+class Stamped(BaseModel):
+    time: float = Field(default_factory=time.time)
+
+
+class SkippedFile(BaseModel):
+    file: str
+    reason: str
+
+
+class SourceReport(BaseModel):
+    name: str
+    split: Literal["train", "validation"]
+    examples: int
+    share: float  # of the micro-batches
+
+
+class DataReport(BaseModel):
+    fingerprint: str
+    sources: list[SourceReport]
+    skipped: list[SkippedFile]  # the first thousand; the log has them all
+    skipped_count: int
+
+
+class Preparing(Stamped):
+    kind: Literal["preparing"] = "preparing"
+    done: int
+    total: int
+
+
+class Started(Stamped):
+    """Everything is loaded. What earlier attempts reported past `step` no longer holds."""
+
+    kind: Literal["started"] = "started"
+    step: int = 0
+    total_steps: int = 0
+    parameters: int = 0
+    trainable_parameters: int = 0
+    data: DataReport | None = None
+
+
+class Measured(Stamped):
+    kind: Literal["measured"] = "measured"
+    step: int
+    values: dict[str, Number]
+
+
+class Noted(Stamped):
+    """Something for the run's timeline."""
+
+    kind: Literal["noted"] = "noted"
+    message: str
+
+
+class Saved(Stamped):
+    """This rank's part of a checkpoint is on disk. `time` is that of the snapshot."""
+
+    kind: Literal["saved"] = "saved"
+    step: int
+    files: list[str]
+    blocked_seconds: float  # that training stood still for it
+
+
+class ScoreValue(BaseModel):
+    """A mean with its 95% interval; a statistic of the whole set has none."""
+
+    value: Number
+    low: Number | None
+    high: Number | None
+    n: int
+
+
+class SampleFile(BaseModel):
+    name: str
+    media_type: str
+    caption: str | None = None
+
+
+class Evaluated(Stamped):
+    kind: Literal["evaluated"] = "evaluated"
+    scores: dict[str, ScoreValue]
+    samples: list[SampleFile]
+
+
+class Finished(Stamped):
+    """This rank has written all that it will. `complete` is false if it stopped on request."""
+
+    kind: Literal["finished"] = "finished"
+    complete: bool
+
+
+class Failed(Stamped):
+    kind: Literal["failed"] = "failed"
+    # `fatal` would only happen again; `crash` may not; `peer` is the echo of another rank's end.
+    cause: Literal["fatal", "crash", "peer"]
+    message: str
+    traceback: str | None = None
+    rank: int | None = None
+
+
+class Logged(Stamped):
+    """A line of output, which the worker reads from a log file."""
+
+    kind: Literal["logged"] = "logged"
+    text: str
+
+
+Record = Annotated[
+    Preparing | Started | Measured | Noted | Saved | Evaluated | Finished | Failed | Logged,
+    Field(discriminator="kind"),
+]
+read_record = TypeAdapter[Record](Record).validate_json
+
+
+def root_cause(failures: list[Failed]) -> Failed:
+    """The first failure that is not the echo of another."""
+    return min(failures, key=lambda failure: (failure.cause == "peer", failure.time))

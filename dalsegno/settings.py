@@ -1,0 +1,79 @@
+"""Everything that is set from outside, as `DALSEGNO_*` environment variables."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from platformdirs import user_data_path
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from .errors import DalSegnoError
+from .locations import absolute
+
+PREFIX = "DALSEGNO_"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, use_attribute_docstrings=True)
+
+    home: Path = Field(default_factory=lambda: user_data_path("dalsegno"))
+    """Folder for all local state. Default: `dalsegno` under the user's data folder."""
+    url: str | None = None
+    """Where clients and workers find the API. Default: the one that `dalsegno up` left in the home folder."""
+    token: SecretStr | None = None
+    """The client's or worker's token. Given to the API, it becomes the first admin token."""
+    database_url: str = ""
+    """`postgresql://...` or `sqlite:///...`. Default: SQLite in the home folder."""
+    broker_url: str = ""
+    """`redis://...` or `sqla+sqlite:///...`. Default: SQLite in the home folder."""
+    store_url: str = ""
+    """`s3://bucket/prefix` or a folder, for checkpoints and samples. Default: in the home folder."""
+    data_roots: Annotated[list[str] | None, NoDecode] = None
+    """Comma-separated folders and `s3://` prefixes that specs may read. `dalsegno api` requires it."""
+    cache_dir: Path = Path()
+    """Folder for downloaded and prepared data. Default: in the home folder."""
+    cache_gb: float = Field(100, gt=0)
+    """Bound on the data downloaded from S3 that a node keeps, in GB."""
+    lease_seconds: float = Field(60, ge=2)
+    """How long a node may be silent before its jobs are started elsewhere."""
+    stop_grace_seconds: float = Field(120, gt=0)
+    """How long a job has to save after a request to stop, before it is killed."""
+
+    @field_validator("data_roots", mode="before")
+    @classmethod
+    def _split(cls, roots: Any) -> Any:
+        if isinstance(roots, str):
+            return [absolute(root.strip(), Path.cwd()) for root in roots.split(",") if root.strip()]
+        return roots
+
+    @model_validator(mode="after")
+    def _default_to_home(self) -> Settings:
+        self.home = self.home.expanduser().absolute()
+        self.database_url = self.database_url or f"sqlite:///{self.home / 'dalsegno.db'}"
+        self.broker_url = self.broker_url or f"sqla+sqlite:///{self.home / 'broker.db'}"
+        self.store_url = absolute(self.store_url or str(self.home / "store"), Path.cwd())
+        cache = self.cache_dir if "cache_dir" in self.model_fields_set else self.home / "cache"
+        self.cache_dir = cache.expanduser().absolute()
+        return self
+
+    def connection(self) -> tuple[str | None, str | None]:
+        """The API's URL and a token: those that were set, or else those that `dalsegno up` left."""
+        local_url, local_token = (self._left_by_up(name) for name in ("url", "token"))
+        url = (self.url or local_url or "").rstrip("/") or None
+        if self.token:
+            return url, self.token.get_secret_value()
+        return url, local_token if url == local_url else None  # the local token never goes elsewhere
+
+    def _left_by_up(self, name: str) -> str | None:
+        path = self.home / name
+        return path.read_text().strip() if path.is_file() else None
+
+
+def read_settings(**overrides: Any) -> Settings:
+    try:
+        return Settings(**overrides)
+    except ValidationError as error:
+        lines = (f"{PREFIX}{str(item['loc'][0]).upper()}: {item['msg']}" for item in error.errors())
+        raise DalSegnoError("\n".join(lines)) from None

@@ -1,0 +1,113 @@
+"""From what a user wrote to the spec that a run stores."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import documents
+from ..documents import flatten, merge
+from ..errors import Problem, SpecError, suggest
+from ..locations import absolute, is_absolute
+from .options import PathKind, path_fields, validate
+from .registry import spec_class
+from .run import RunSpec
+
+
+class Origin(NamedTuple):
+    """What the model in `init_from` says of itself."""
+
+    method: str
+    model: dict[str, Any]
+    emas: tuple[str, ...] = ()
+
+
+class Resolved(NamedTuple):
+    spec: RunSpec
+    warnings: list[Problem]
+
+
+def resolve(document: Any, origin: Origin | None = None) -> Resolved:
+    """Fill in the preset, then the model of `init_from`, then the user's own values; check the result."""
+    if not isinstance(document, dict):
+        raise SpecError(Problem("", "a spec is a section of keys and values, such as 'method: audio_ssl'"))
+    kind = spec_class(document.get("method"))
+    # A section with nothing under it, as when all its lines are commented out, says nothing.
+    document = {key: value for key, value in document.items() if value is not None or key not in kind.model_fields}
+    name = document.get("preset", "tiny")
+    if not isinstance(name, str) or name not in kind.presets:
+        raise SpecError(Problem("preset", f"no preset {name!r:.60}; {suggest(str(name), kind.presets)}"))
+    if origin and origin.method != document["method"]:
+        raise SpecError(Problem("init_from", f"this is a model of {origin.method}, not of {document['method']}"))
+
+    layers = [{"data": {}, "model": {}, "objective": {}}, kind.presets[name]]
+    if origin:
+        layers.append({"model": origin.model})
+    if flatten(document).get("train.epochs") is not None:
+        layers.append({"train": {"steps": None}})
+    spec = validate(kind, merge(*layers, document))
+    if problems := [*spec.problems(), *(_contradictions(spec, origin) if origin else [])]:
+        raise SpecError(*problems)
+    spec = validate(kind, merge(spec.model_dump(mode="json"), spec.derived()))
+
+    warnings = list(spec.warnings())
+    if origin and "preset" in document:
+        sized = flatten(kind.presets[name].get("model", {}))
+        if any(sized.get(field, value) != value for field, value in flatten(origin.model).items()):
+            warnings.append(Problem("preset", f"the model is that of init_from; '{name}' sets only the rest"))
+    return Resolved(spec, warnings)
+
+
+def restore(stored: dict[str, Any]) -> RunSpec:
+    """A spec that was resolved before, from the database or a checkpoint."""
+    return validate(spec_class(stored.get("method")), stored)
+
+
+def read_spec(path: Path, assignments: list[str] | None = None) -> dict[str, Any]:
+    """A spec file with `--set` applied. Its paths start at its folder; those of `--set` start here."""
+    document = documents.read(path)
+    if "method" in document:
+        document = anchor(document, path.absolute().parent)
+    documents.assign(document, assignments or [])
+    return anchor(document, Path.cwd())
+
+
+def anchor(document: dict[str, Any], base: Path) -> dict[str, Any]:
+    """A copy whose relative paths start at `base`. What may be a name stays one unless such a path exists."""
+    document = copy.deepcopy(document)
+    for found in path_fields(spec_class(document.get("method")), document):
+        place = absolute(found.value, base)
+        if found.value and (found.kind is PathKind.ALWAYS or found.value[0] in ".~" or Path(place).exists()):
+            found.holder[found.key] = place
+    return document
+
+
+def locations(spec: RunSpec) -> dict[str, str]:
+    """Every path and URI in the spec, by field."""
+    found = path_fields(type(spec), spec.model_dump(mode="json"))
+    return {source_field(spec, item.field): item.value for item in found if is_absolute(item.value)}
+
+
+def source_field(spec: RunSpec, field: str) -> str:
+    """`data.train` for `data.train.0.uri` when there is one source, since that is how people write it."""
+    listed = {
+        "data.train": spec.data.train,
+        "data.validation": spec.data.validation,
+        "evaluation.data": spec.evaluation.data,
+    }
+    short = field.removesuffix(".0.uri")
+    return short if len(listed.get(short) or []) == 1 else field
+
+
+def _contradictions(spec: RunSpec, origin: Origin) -> Iterator[Problem]:
+    ours = flatten(spec.model.model_dump(mode="json"))
+    for field, theirs in flatten(origin.model).items():
+        if field not in spec.adjustable and ours.get(field) != theirs:
+            yield Problem(
+                f"model.{field}",
+                f"{ours.get(field)!r} contradicts init_from, which has {theirs!r}; leave it out to take that",
+            )
+    if spec.init_weights not in (weights := ["raw", *origin.emas]):
+        yield Problem("init_weights", f"init_from has no such EMA; {suggest(spec.init_weights, weights)}")
