@@ -1,0 +1,46 @@
+"""What the commands print. Users' text is never read as markup, and cannot steer the terminal."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..journal import ScoreValue
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(value: Any) -> str:
+    return _CONTROL.sub("\ufffd", "" if value is None else str(value))
+
+
+def table(headers: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        grid.add_column(header, overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row))
+    # In a pipe nothing is wrapped, so that grep and awk see whole rows.
+    (console if console.is_terminal else Console(width=10_000)).print(grid)
+
+
+def show_scores(scores: Mapping[str, ScoreValue], primary: str) -> None:
+    table(
+        ("score", "value", "95% interval", "n"),
+        (
+            (
+                Text(plain(name) + " (primary)", "bold") if name == primary else name,
+                f"{score.value:.4g}",
+                "" if score.low is None else f"{score.low:.4g} to {score.high:.4g}",
+                score.n,
+            )
+            for name, score in scores.items()
+        ),
+    )

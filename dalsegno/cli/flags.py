@@ -1,0 +1,36 @@
+"""Command-line flags for a section of options, so that those are declared only once."""
+
+from __future__ import annotations
+
+from pydantic import ValidationError
+
+from ..errors import DalSegnoError, suggest
+from ..spec.options import Options, explain
+
+
+def flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def parse_flags(section: type[Options], words: list[str]) -> Options:
+    """`--name value` or `--name=value`; a switch is `--name` or `--no-name`."""
+    fields = {flag(name): name for name in section.model_fields}
+    values: dict[str, str] = {}
+    remaining = iter(words)
+    for word in remaining:
+        name, equals, value = word.partition("=")
+        positive = name if name in fields else name.replace("--no-", "--", 1)
+        if positive not in fields:
+            raise DalSegnoError(f"no option {name} for this model; {suggest(name, fields)}")
+        if not equals and section.model_fields[fields[positive]].annotation is bool:
+            value = str(name == positive)
+        elif not equals and (value := next(remaining, "\0")) == "\0":
+            raise DalSegnoError(f"{name} needs a value")
+        values[fields[positive]] = value
+    try:
+        return section.model_validate(values, strict=False)
+    except ValidationError as error:
+        problems = map(explain, error.errors())
+        raise DalSegnoError(
+            "\n".join(f"{flag(field)}: {message}" if field else message for field, message in problems)
+        ) from None

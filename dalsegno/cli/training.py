@@ -1,0 +1,78 @@
+"""Commands that need no service: `init` and `train`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import DalSegnoError
+from ..extras import require
+from .arguments import Assignments, SpecFile
+from .display import console, errors, show_scores
+
+commands = typer.Typer()
+
+
+@commands.command(rich_help_panel="Start")
+def init(
+    method: Annotated[str, typer.Argument(help="Such as audio_ssl.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+) -> None:
+    """Write a small generated data set, and a run.yaml that trains on it."""
+    require("worker")
+    from dalsegno.training.starters import write_starter
+
+    first, *later = write_starter(method, folder)
+    console.print(f"Wrote {first} and its data. Next: dalsegno submit {first} --watch")
+    for spec in later:
+        console.print(f"Then: dalsegno submit {spec} --set init_from=RUN:latest --watch")
+
+
+@commands.command(rich_help_panel="Start")
+def train(
+    file: SpecFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For checkpoints and metrics; the run resumes from it.")],
+    assignments: Assignments = None,
+) -> None:
+    """Train with no service: by itself, or as each rank under torchrun or srun.
+
+    SIGTERM, SIGUSR1 and Ctrl-C save a checkpoint and exit with status 75.
+    """
+    require("worker")
+    from dalsegno.training.engine.stopping import listen_for_stop
+    from dalsegno.training.launching import launch_ranks, launched_ranks
+
+    from ..fetching import model_folder
+    from ..model_folders import read_origin
+    from ..settings import read_settings
+    from ..spec import read_spec, resolve
+
+    document = read_spec(file, assignments)
+    if launched := launched_ranks():
+        given = document.get("resources")
+        document["resources"] = (given if isinstance(given, dict) else {}) | launched
+    init_from = document.get("init_from")
+    spec, warnings = resolve(
+        document, read_origin(str(model_folder(init_from))) if isinstance(init_from, str) else None
+    )
+    if not launched and spec.resources.nodes > 1:
+        raise DalSegnoError("resources.nodes: to train on several nodes with no service, use torchrun or srun")
+    if not launched and spec.resources.processes_per_node > 1:
+        raise typer.Exit(
+            launch_ranks(spec.resources.processes_per_node, [sys.executable, "-m", "dalsegno", *sys.argv[1:]])
+        )
+    for warning in warnings if os.environ.get("RANK", "0") == "0" else []:
+        errors.print(f"warning: {warning}", style="yellow")
+
+    stop_requested = listen_for_stop()
+    from dalsegno.training.alone import train_alone
+
+    complete, evaluated = train_alone(spec, out, read_settings(), stop_requested)
+    if evaluated:
+        show_scores(evaluated.scores, spec.primary_score)
+    if not complete:
+        raise typer.Exit(os.EX_TEMPFAIL)

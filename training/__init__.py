@@ -1,0 +1,1 @@
+"""The trainer: one engine and the methods. It knows nothing of the service, so it also runs alone."""

@@ -1,0 +1,1 @@
+"""From sources to micro-batches: list, prepare, split, order, load."""

@@ -1,0 +1,111 @@
+"""The index that a run pins: which examples it has, and on which side of the split."""
+
+from __future__ import annotations
+
+import gzip
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..seeds import seed_of
+from .entries import Entry
+from .files import File
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    entry: Entry
+    part: str
+    group: str  # its source file: the unit of the split and of the scores' intervals
+    facts: dict[str, Any]
+    has_arrays: bool
+    held_out: bool | None = None
+
+    @property
+    def id(self) -> str:
+        return f"{self.entry.id}#{self.part}" if self.part else self.entry.id
+
+
+@dataclass(frozen=True)
+class Split:
+    """One source's examples on one side."""
+
+    name: str  # the source's
+    examples: list[Example]
+
+
+@dataclass(frozen=True)
+class Corpus:
+    train: list[Split]
+    validation: list[Split]
+    skipped: list[tuple[str, str]]  # what, and why
+
+    def examples(self) -> Iterator[Example]:
+        for split in (*self.train, *self.validation):
+            yield from split.examples
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for line in self._lines():
+            digest.update(line)
+        return digest.hexdigest()
+
+    def _lines(self) -> Iterator[bytes]:
+        for side, splits in (("train", self.train), ("validation", self.validation)):
+            for split in splits:
+                yield _line({"side": side, "name": split.name})
+                for example in split.examples:
+                    entry = example.entry
+                    listed = [entry.id, entry.files, entry.fields, entry.where, entry.group]
+                    yield _line([listed, example.part, example.group, example.facts, example.has_arrays])
+
+    def write(self, path: Path) -> None:
+        with path.open("wb") as raw, gzip.GzipFile("", "wb", 3, raw, mtime=0) as file:
+            file.write(_line(self.skipped))
+            file.writelines(self._lines())
+
+    @classmethod
+    def read(cls, path: Path) -> Corpus:
+        sides: dict[str, list[Split]] = {"train": [], "validation": []}
+        with gzip.open(path) as file:
+            skipped = [(what, why) for what, why in json.loads(next(file))]
+            for record in map(json.loads, file):
+                if isinstance(record, dict):
+                    split = Split(record["name"], [])
+                    sides[record["side"]].append(split)
+                else:
+                    (identity, files, *listed), *prepared = record
+                    entry = Entry(identity, {role: File(*file) for role, file in files.items()}, *listed)
+                    split.examples.append(Example(entry, *prepared))
+        return cls(sides["train"], sides["validation"], skipped)
+
+
+def _line(record: Any) -> bytes:
+    return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+
+
+def hold_out(splits: list[Split], share: float, most: int) -> tuple[list[Split], list[Split]]:
+    """Divide each source by file. The choice depends on the files' names alone, so all seeds meet one test."""
+
+    def identity(example: Example) -> tuple[str, str]:
+        return next((file.uri for file in example.entry.files.values()), example.id), example.part
+
+    held: set[tuple[str, str]] = set()  # shared, since two sources may list the same file
+    for split in splits:
+        if any(example.held_out is not None for example in split.examples):
+            held.update(identity(example) for example in split.examples if example.held_out)
+            continue
+        groups = sorted({example.group for example in split.examples}, key=lambda group: seed_of("split", group))
+        chosen = set(groups[: min(max(1, round(share * len(groups))), most, len(groups) - 1)])
+        held.update(identity(example) for example in split.examples if example.group in chosen)
+
+    def side(wanted: bool) -> list[Split]:
+        parts = (Split(s.name, [e for e in s.examples if (identity(e) in held) == wanted]) for s in splits)
+        return [part for part in parts if part.examples]
+
+    return side(False), side(True)

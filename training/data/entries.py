@@ -1,0 +1,91 @@
+"""What a source lists, and what preparing each of those things gives."""
+
+from __future__ import annotations
+
+import posixpath
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dalsegno.errors import DataError
+from dalsegno.locations import absolute, parent
+
+from .files import File, Files
+from .tables import read_table
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file in a folder, or a row in a manifest."""
+
+    id: str  # unique in its source, and the same wherever the source is moved
+    files: dict[str, File]  # by role; the run pins them all
+    fields: dict[str, Any] = field(default_factory=dict)  # JSON values, such as a row's other cells
+    where: str = ""  # for messages, such as "clips.csv, line 14"
+    group: str = ""  # entries of one group fall on one side of the split; default: the id
+
+    def __str__(self) -> str:
+        return f"{self.id} ({self.where})" if self.where else self.id
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    """An example. An entry may hold several, such as the members of a shard; `part` tells them apart."""
+
+    facts: dict[str, Any]  # a few JSON values, such as its length; they stay in memory
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # tokens or latents; they stay on disk
+    part: str = ""
+    group: str = ""  # overrides the entry's, for instance with a hash of the content
+    held_out: bool | None = None  # for data that comes already split
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """One part of an entry that cannot be used."""
+
+    part: str
+    reason: str
+
+
+class Unusable(Exception):
+    """This entry is skipped and listed with the message. To stop the run instead, raise DataError."""
+
+
+def folder_entries(files: Files, folder: str, suffixes: Collection[str], role: str) -> Iterator[Entry]:
+    """An entry for each file with one of `suffixes` below `folder`, or for `folder` itself if it is a file."""
+    if files.is_file(folder):
+        found = [(posixpath.basename(folder), File(folder))]
+    else:
+        found = list(files.below(folder, suffixes))
+    if not found:
+        raise DataError(f"'{folder}' does not exist, or holds no {', '.join(suffixes)} files")
+    return (Entry(name, {role: file}) for name, file in found)
+
+
+def manifest_entries(files: Files, manifest: str, roles: Mapping[str, Sequence[str]]) -> Iterator[Entry]:
+    """An entry for each row. `roles` gives, for each file that a row may name, what its column may be called.
+
+    Paths start at the manifest's folder. The method decides which roles a row must have.
+    """
+    if not files.is_file(manifest):
+        raise DataError(f"the manifest '{manifest}' does not exist")
+    name = posixpath.basename(manifest)
+    columns = [column for aliases in roles.values() for column in aliases]
+    seen: Counter[str] = Counter()
+    for line, cells in read_table(files.local(File(manifest)), name, columns):
+        where = f"{name}, line {line}"
+        paths = {}
+        for role, aliases in roles.items():
+            if column := next((alias for alias in aliases if alias in cells), None):
+                if not isinstance(cells[column], str) or "\0" in cells[column]:
+                    raise DataError(f"{where}: {column} should be a path, not {cells[column]!r:.60}")
+                paths[role] = absolute(cells.pop(column).replace("\\", "/"), parent(manifest))
+        group = next(iter(paths.values()), "row").removeprefix(f"{parent(manifest)}/")
+        seen[group] += 1
+        identity = group if seen[group] == 1 else f"{group}~{seen[group]}"
+        yield Entry(identity, {role: File(path) for role, path in paths.items()}, cells, where, group)
+    if not seen:
+        raise DataError(f"the manifest '{manifest}' has no rows")

@@ -1,0 +1,166 @@
+"""The seam between the engine and a method. `docs/adding-a-method.md` walks through it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from dalsegno.model_folders import Progress
+from dalsegno.spec import RunSpec
+from dalsegno.spec.run import Source
+
+from ..data.corpus import Corpus, Split
+from ..data.datasets import Batch, Dataset
+from ..data.entries import Entry, Prepared, Skipped
+from ..data.files import Files
+from ..data.prepared import PreparedCache
+from .scores import Report
+
+Spec = TypeVar("Spec", bound=RunSpec)
+Model = TypeVar("Model", bound=nn.Module)
+Weights = Mapping[str, Tensor]
+
+
+class Group(NamedTuple):
+    """How the optimizer treats a parameter, as multiples of the scheduled values."""
+
+    lr: float = 1.0
+    weight_decay: float = 1.0
+
+
+class Method(ABC, Generic[Spec, Model, Batch]):
+    """Hooks are listed in the order in which a run calls them.
+
+    `assets` is a folder that travels in every checkpoint and export. It starts as that of `init_from`;
+    `adopt_release` and `fit` add to it, and nothing changes it later. Read it lazily, not in `__init__`.
+    """
+
+    # Counted by `counts` and logged as running totals, such as tokens.
+    counters: tuple[str, ...] = ()
+    # Set this if a micro-batch may leave trained parameters unused. They must lie outside `blocks`.
+    has_idle_weights = False
+
+    def __init__(self, spec: Spec, assets: Path, files: Files, device: torch.device) -> None:
+        self.spec, self.assets, self.files, self.device = spec, assets, files, device
+
+    # ---- Data
+
+    def adopt_release(self, folder: Path) -> None:
+        """Write to `assets` what a folder in the makers' format holds besides its trained weights."""
+
+    @abstractmethod
+    def entries(self, source: Source) -> Iterable[Entry]:
+        """List a source, without opening its media."""
+
+    @abstractmethod
+    def preparation_settings(self) -> Any:
+        """All that `prepare` depends on besides the entry, as JSON values. It keys the cache."""
+
+    @abstractmethod
+    def prepare(self, entry: Entry) -> Iterable[Prepared | Skipped]:
+        """Check, tokenise or encode one entry, or raise Unusable. Several threads call this at once."""
+
+    @cached_property
+    def prepared(self) -> PreparedCache:
+        return PreparedCache(self.files, [self.spec.method, self.preparation_settings()], self.prepare)
+
+    def fit(self, corpus: Corpus) -> None:
+        """Write to `assets` what is fitted to the training data. Runs once in a run's life, on one rank."""
+
+    @abstractmethod
+    def datasets(self, splits: Sequence[Split], training: bool) -> Sequence[Dataset[Batch]]:
+        """Usually one for each split. None may be empty."""
+
+    def source(self, split: Split) -> Source:
+        """The spec's source that a split came from."""
+        listed = (
+            *self.spec.data.train,
+            *(self.spec.data.validation or ()),
+            *(self.spec.evaluation.data or ()),
+        )
+        return next(source for source in listed if source.name == split.name)
+
+    # ---- Model
+
+    @abstractmethod
+    def build(self) -> Model:
+        """The plain model. Its parameters are made on the meta device, and its buffers for real.
+
+        What is in it is sharded and saved, frozen parts too. Keep frozen encoders that load by name outside.
+        """
+
+    @abstractmethod
+    def blocks(self, model: Model) -> Sequence[nn.Module]:
+        """The units of sharding. Every micro-batch must call them equally often and in the same order."""
+
+    def initialize(self, name: str, module: nn.Module) -> None:
+        """Fill the parameters that `module` owns directly. torch's generator is seeded by `name`."""
+        module.reset_parameters()  # type: ignore[operator]
+
+    def release_weights(self, folder: Path) -> Weights:
+        """The weights in a folder of the makers' format, under the model's names."""
+        raise NotImplementedError
+
+    def is_optional(self, name: str) -> bool:
+        """Whether this tensor may be in only one of the model and `init_from`."""
+        return False
+
+    def begin(self, weights: Weights, loaded: frozenset[str]) -> None:
+        """Finish a new model in place, such as by copying a teacher; `loaded` came from `init_from`.
+
+        `weights` are this rank's shards. Tensors of one shape are sharded alike.
+        """
+
+    def group(self, name: str, parameter: Tensor, owner: nn.Module) -> Group:
+        return Group(weight_decay=float(parameter.ndim > 1 and not isinstance(owner, nn.Embedding)))
+
+    def is_averaged(self, name: str, parameter: Tensor) -> bool:
+        """Whether the spec's EMAs follow this parameter."""
+        return parameter.requires_grad
+
+    # ---- Objective
+
+    @property
+    @abstractmethod
+    def terms(self) -> Mapping[str, float]:
+        """Each term's weight in the loss. A term of weight 0 is only logged."""
+
+    @abstractmethod
+    def counts(self, batch: Batch) -> Mapping[str, float]:
+        """Each term's denominator and each counter, from the batch while it is still on the CPU."""
+
+    @abstractmethod
+    def sums(self, model: Model, batch: Batch) -> Mapping[str, Tensor]:
+        """Each term, summed over the micro-batch. torch's generator is seeded for the slot."""
+
+    def after_update(self, weights: Weights, progress: float) -> Mapping[str, float]:
+        """Runs on this rank's shards after each update that was not skipped. Returns values to log."""
+        return {}
+
+    # ---- Results
+
+    @abstractmethod
+    def evaluate(self, model: Model, corpus: Corpus, report: Report) -> None:
+        """Score `corpus.validation` and render samples, with draws that follow from the examples' ids."""
+
+    def export_release(self, weights: Weights, progress: Progress, folder: Path) -> bool:
+        """Write the makers' format, and say so. Otherwise the export is in ours."""
+        return False
+
+    @abstractmethod
+    def inference(self, model: Model) -> Any:
+        """What `dalsegno.load` returns. `dalsegno generate` calls its `write(options, path)`."""
+
+
+AnyMethod = Method[Any, Any, Any]
+
+
+def make_method(spec: RunSpec, assets: Path, files: Files, device: torch.device) -> AnyMethod:
+    return import_module(f"..methods.{spec.method}.method", __package__).METHOD(spec, assets, files, device)

@@ -1,0 +1,86 @@
+"""AdamW and the EMAs, over this rank's plain shards. DDP and FSDP thus take the very same path."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from .method import AnyMethod, Group
+from .replica import Replica, local
+from .schedules import ema_decay
+from .tensors import Shard
+
+
+class Optimizer:
+    def __init__(self, method: AnyMethod, replica: Replica) -> None:
+        self._options, self._emas = method.spec.optimizer, method.spec.emas
+        self._device = method.device
+        self._shards = replica.shards()
+        self.weights = {name: shard.local for name, shard in self._shards.items()}
+
+        parameters = dict(replica.model.named_parameters())
+        self._trained = {name: parameter for name, parameter in parameters.items() if parameter.requires_grad}
+        self._groups: dict[Group, list[str]] = defaultdict(list)
+        for name, parameter in self._trained.items():
+            owner = replica.model.get_submodule(name.rpartition(".")[0])
+            self._groups[method.group(name, parameter, owner)].append(name)
+        self._averaged = [name for name, parameter in parameters.items() if method.is_averaged(name, parameter)]
+
+        self._extra: dict[str, Shard] = {}
+        for name in self._trained:
+            self._extra |= {f"adamw/{moment}/{name}": self._shards[name].zeros() for moment in ("mean", "square")}
+        for ema in self._emas:
+            for name in self._averaged:
+                self._extra[f"ema/{ema.name}/{name}"] = Shard(self.weights[name].clone(), self._shards[name].span)
+
+    def state(self) -> dict[str, Shard]:
+        """Every tensor of a checkpoint. The model's own have no `/` in their names."""
+        return self._shards | self._extra
+
+    def _gradients(self, names: list[str]) -> list[Tensor]:
+        grads = [self._trained[name].grad for name in names]
+        return [
+            torch.zeros_like(self.weights[name]) if grad is None else local(grad)
+            for name, grad in zip(names, grads, strict=True)
+        ]
+
+    def _kept(self, prefix: str, names: list[str]) -> list[Tensor]:
+        return [self._extra[f"{prefix}/{name}"].local for name in names]
+
+    def squared_gradient_norm(self) -> Tensor:
+        """Of this rank's shards."""
+        return torch.stack(torch._foreach_norm(self._gradients(list(self._trained)))).double().square().sum()
+
+    @torch.no_grad()
+    def update(self, lr: float, weight_decay: float, gradient_norm: float, updates_so_far: int) -> None:
+        limit = self._options.clip_norm
+        for group, names in self._groups.items():
+            gradients = self._gradients(names)
+            if limit is not None and gradient_norm > limit:
+                torch._foreach_mul_(gradients, limit / gradient_norm)
+            adamw(
+                [self.weights[name] for name in names],
+                gradients,
+                self._kept("adamw/mean", names),
+                self._kept("adamw/square", names),
+                [],
+                list(torch.full((len(names),), float(updates_so_far), device=self._device)),
+                fused=True,
+                amsgrad=False,
+                maximize=False,
+                lr=lr * group.lr,
+                weight_decay=weight_decay * group.weight_decay,
+                beta1=self._options.betas[0],
+                beta2=self._options.betas[1],
+                eps=self._options.eps,
+            )
+
+    @torch.no_grad()
+    def update_emas(self, step: int) -> None:
+        for ema in self._emas:
+            if step % ema.every_steps == 0:
+                current = [self.weights[name] for name in self._averaged]
+                torch._foreach_lerp_(self._kept(f"ema/{ema.name}", self._averaged), current, 1 - ema_decay(ema, step))

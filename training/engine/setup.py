@@ -1,0 +1,146 @@
+"""All that happens before a run's first step, whether it is new or resumed."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from dalsegno.documents import storable
+from dalsegno.errors import DataError
+from dalsegno.journal import Assignment, DataReport, SkippedFile, Started, Workspace
+from dalsegno.model_folders import Progress, Provenance
+from dalsegno.spec import restore
+from dalsegno.spec.run import Train
+from dalsegno.store import open_store
+
+from ..data.corpus import Corpus
+from ..data.files import Files
+from .checkpoints import INDEX, CheckpointWriter, StoredModel, link_or_copy, package_versions
+from .feed import Feed
+from .method import AnyMethod, Weights, make_method
+from .preparation import Preparation
+from .replica import Replica
+from .reporting import Reporter
+from .step import Stepper
+from .world import World
+
+LISTED_SKIPS = 1000
+
+
+@dataclass(frozen=True)
+class Training:
+    method: AnyMethod
+    feed: Feed
+    stepper: Stepper
+    writer: CheckpointWriter
+    started: Started
+    resumed: bool
+
+
+def configure_torch(train: Train, device: torch.device) -> None:
+    torch.set_num_threads(train.threads)
+    if device.type == "cuda":  # on a CPU, "medium" would quietly turn matrix products into bf16
+        torch.set_float32_matmul_precision(train.matmul_precision)
+    if train.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(train.deterministic)
+
+
+def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter: Reporter) -> Training:
+    spec = restore(assignment.spec)
+    configure_torch(spec.train, world.device)
+    assets = workspace.root / ".assets" / f"node-{world.rank // world.local_size}"
+    files = Files(assignment.data_roots, assignment.cache_dir, assignment.cache_gb)
+    method = make_method(spec, assets, files, world.device)
+    checkpoint = StoredModel.open(assignment.checkpoint)
+
+    if world.local_rank == 0:
+        _inherit_assets(method, checkpoint, assignment.init)
+    world.barrier()
+    preparation = Preparation(method, world, reporter)
+    corpus = Corpus.read(assets / INDEX) if checkpoint else preparation.corpus()
+    if checkpoint or world.size > world.local_size:
+        preparation.stage(corpus.examples())
+    if not checkpoint:
+        _fit(method, corpus, world)
+    feed = Feed(method, corpus, world)
+
+    weights = checkpoint.weights() if checkpoint else _initial_weights(method, assignment.init)
+    try:
+        replica = Replica(method, world, weights)
+    except DataError as error:
+        raise DataError(f"{'the checkpoint' if checkpoint else 'init_from'}: {error}") from None
+    if not checkpoint:
+        method.begin({name: shard.local for name, shard in replica.shards().items()}, frozenset(weights or ()))
+    stepper = Stepper(method, replica, feed, world, checkpoint.manifest.progress if checkpoint else Progress())
+    if checkpoint:
+        for name, shard in stepper.optimizer.state().items():
+            if "/" in name:
+                checkpoint.tensors.read_into(name, shard)
+
+    provenance = Provenance(
+        run_id=assignment.run_id,
+        parent=spec.init_from,
+        data_fingerprint=corpus.fingerprint,
+        versions=package_versions(),
+    )
+    writer = CheckpointWriter(spec, provenance, assets, workspace, world, reporter)
+    started = Started(
+        step=stepper.progress.step,
+        total_steps=feed.total_steps,
+        parameters=sum(parameter.numel() for parameter in replica.model.parameters()),
+        trainable_parameters=sum(
+            parameter.numel() for parameter in replica.model.parameters() if parameter.requires_grad
+        ),
+        data=DataReport(
+            fingerprint=corpus.fingerprint,
+            sources=feed.describe(),
+            skipped=[
+                SkippedFile(file=storable(what), reason=storable(why)) for what, why in corpus.skipped[:LISTED_SKIPS]
+            ],
+            skipped_count=len(corpus.skipped),
+        ),
+    )
+    return Training(method, feed, stepper, writer, started, resumed=checkpoint is not None)
+
+
+def _inherit_assets(method: AnyMethod, checkpoint: StoredModel | None, init: Path | None) -> None:
+    shutil.rmtree(method.assets, ignore_errors=True)
+    method.assets.mkdir(parents=True)
+    if checkpoint:
+        shutil.copytree(checkpoint.assets, method.assets, copy_function=link_or_copy, dirs_exist_ok=True)
+    elif parent := StoredModel.open(init):
+        if parent.assets.is_dir():  # copied, not linked, since `fit` may write over them
+            shutil.copytree(parent.assets, method.assets, copy_function=shutil.copyfile, dirs_exist_ok=True)
+        (method.assets / INDEX).unlink(missing_ok=True)
+    elif init:
+        method.adopt_release(init)
+
+
+def _fit(method: AnyMethod, corpus: Corpus, world: World) -> None:
+    """Rank 0 fits, and the other nodes get what it wrote, so that all hold the same bits."""
+    assets = open_store(str(method.assets))
+
+    def fit() -> dict[str, bytes]:
+        before = set(assets.list())
+        method.fit(corpus)
+        corpus.write(method.assets / INDEX)
+        has_other_nodes = world.size > world.local_size
+        return {stored.key: assets.read(stored.key) for stored in set(assets.list()) - before if has_other_nodes}
+
+    written = world.from_first(fit)
+    if world.local_rank == 0 and world.rank > 0:
+        for name, content in written.items():
+            (method.assets / name).parent.mkdir(parents=True, exist_ok=True)
+            (method.assets / name).write_bytes(content)
+    world.barrier()
+
+
+def _initial_weights(method: AnyMethod, init: Path | None) -> Weights | None:
+    if parent := StoredModel.open(init):
+        return parent.weights(method.spec.init_weights)
+    return method.release_weights(init) if init else None

@@ -1,0 +1,130 @@
+"""The training step, and its twin without gradients."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dalsegno.model_folders import Progress
+
+from ..data.datasets import AnyDataset
+from . import schedules
+from .building import seed_torch
+from .feed import Feed, MicroBatch, map_tensors
+from .method import AnyMethod
+from .optimizer import Optimizer
+from .replica import Replica
+from .world import World
+
+Metrics = dict[str, float]
+
+
+class Stepper:
+    def __init__(self, method: AnyMethod, replica: Replica, feed: Feed, world: World, progress: Progress) -> None:
+        self.progress = progress
+        self._method, self._replica, self._feed, self._world = method, replica, feed, world
+        self._terms = list(method.terms)
+        self._weights = torch.tensor(list(method.terms.values()), dtype=torch.float64)
+        self._warm_up()
+        self.optimizer = Optimizer(method, replica)
+
+    def step(self, micro_batches: list[MicroBatch]) -> Metrics:
+        progress, options, datasets = self.progress, self._method.spec.optimizer, self._feed.training_sets
+        progress.step += 1
+
+        # The denominators of the whole step come first, so no gradient depends on which rank has which slot.
+        counts = self._world.sum(self._count(micro_batches, datasets))
+        denominators = counts.sum(0)[: len(self._terms)]
+        scales = torch.where(denominators > 0, self._weights / denominators, 0).float().to(self._world.device)
+        sums = torch.zeros(len(datasets), len(self._terms), dtype=torch.float64, device=self._world.device)
+        for number, micro in enumerate(micro_batches, start=1):
+            values = self._replica.accumulate(self._enter(micro), scales * micro.weight, number == len(micro_batches))
+            sums[micro.dataset] += values * micro.weight
+
+        # From here on all ranks hold the same numbers, so they skip a step together.
+        sums, norm = self._reduce(sums)
+        metrics = self._ratios("train", datasets, sums, counts)
+        lr = schedules.learning_rate(options, progress.step, self._feed.horizon)
+        decay = schedules.weight_decay(options, progress.step, self._feed.horizon)
+        extra = {
+            "lr": lr,
+            "weight_decay": decay,
+            "grad_norm": norm,
+            "epoch": progress.step / self._feed.steps_per_epoch,
+        }
+        if math.isfinite(metrics["train/loss"]) and math.isfinite(norm):
+            self.optimizer.update(lr, decay, norm, progress.updates)
+            extra |= self._method.after_update(
+                self.optimizer.weights, schedules.progress(progress.step, self._feed.horizon)
+            )
+            self.optimizer.update_emas(progress.step)
+            progress.updates, progress.skipped_in_a_row, progress.loss = (
+                progress.updates + 1,
+                0,
+                metrics["train/loss"],
+            )
+        else:
+            progress.skipped_in_a_row += 1
+        self._replica.model.zero_grad()
+
+        for name, count in zip(self._method.counters, counts.sum(0)[len(self._terms) :].tolist(), strict=True):
+            progress.counters[name] = progress.counters.get(name, 0) + count
+        return metrics | {f"train/{name}": value for name, value in (extra | progress.counters).items()}
+
+    def validate(self, pulse: Callable[[], None]) -> Metrics:
+        datasets = self._feed.validation_sets
+        counts = self._count([], datasets)
+        sums = torch.zeros(len(datasets), len(self._terms), dtype=torch.float64, device=self._world.device)
+        for micro in self._feed.validation():
+            values = self._replica.measure(self._enter(micro))
+            if micro.weight:
+                sums[micro.dataset] += values
+                counts += self._count([micro], datasets)
+            pulse()
+        return self._ratios("val", datasets, self._world.sum(sums), self._world.sum(counts))
+
+    def _warm_up(self) -> None:
+        """One pass that is thrown away, and the same in a fresh run as in a resumed one.
+
+        DDP regroups its buckets after its first pass. Without this, the first step after a resume would add
+        its gradients in another order than the undisturbed run did.
+        """
+        if self._world.size > 1:
+            micro = next(self._feed.steps(1, 1))[0]
+            self._replica.accumulate(self._enter(micro), torch.zeros(len(self._terms), device=self._world.device), True)
+            self._replica.model.zero_grad()
+
+    def _enter(self, micro: MicroBatch) -> Any:
+        seed_torch(micro.seed, self._world.device)
+        return map_tensors(micro.batch, lambda tensor: tensor.to(self._world.device, non_blocking=True))
+
+    def _count(self, micro_batches: Iterable[MicroBatch], datasets: Sequence[AnyDataset]) -> Tensor:
+        names = [*self._terms, *self._method.counters]
+        counts = torch.zeros(len(datasets), len(names), dtype=torch.float64)
+        for micro in micro_batches:
+            counts[micro.dataset] += counts.new_tensor([micro.counts[name] for name in names]) * micro.weight
+        return counts
+
+    def _reduce(self, sums: Tensor) -> tuple[Tensor, float]:
+        """The terms and the gradient norm over all ranks, for the price of one wait for the device."""
+        is_counted = self._replica.sharded or self._world.rank == 0  # under DDP each rank has the whole gradient
+        squared = self.optimizer.squared_gradient_norm() if is_counted else sums.new_zeros(())
+        totals = self._world.sum(torch.cat([sums.flatten(), squared[None]]))
+        return totals[:-1].view_as(sums), totals[-1].sqrt().item()
+
+    def _ratios(self, prefix: str, datasets: Sequence[AnyDataset], sums: Tensor, counts: Tensor) -> Metrics:
+        """The loss and each term, overall and, where there are several datasets, as `name/dataset`."""
+        rows = {"": (sums.sum(0), counts.sum(0))}
+        if len(datasets) > 1:
+            rows |= {f"/{dataset.name}": (sums[d], counts[d]) for d, dataset in enumerate(datasets) if counts[d].any()}
+        metrics: Metrics = {}
+        for suffix, (numerators, denominators) in rows.items():
+            pairs = zip(self._terms, numerators.tolist(), denominators.tolist(), strict=False)
+            means = {name: total / count for name, total, count in pairs if count > 0}
+            loss = sum(weight * means.get(name, 0.0) for name, weight in self._method.terms.items() if weight)
+            metrics |= {f"{prefix}/{name}{suffix}": value for name, value in (means | {"loss": loss}).items()}
+        return metrics

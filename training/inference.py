@@ -1,0 +1,72 @@
+"""Takes a model out of a folder, to use it or to export it."""
+
+from __future__ import annotations
+
+import shutil
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from dalsegno.errors import DalSegnoError
+from dalsegno.model_folders import ASSETS, MANIFEST, Manifest, Progress, read_origin
+from dalsegno.settings import read_settings
+from dalsegno.spec import resolve
+
+from .data.files import Files
+from .engine.building import materialize
+from .engine.checkpoints import INDEX, StoredModel
+from .engine.method import AnyMethod, Weights, make_method
+from .engine.tensors import Shard, write_tensors
+from .engine.world import pick_device
+
+
+@dataclass(frozen=True)
+class Opened:
+    method: AnyMethod
+    weights: Weights
+    manifest: Manifest | None  # None for the makers' format
+
+
+def open_model(folder: Path, weights: str = "raw", device: str = "cpu") -> Opened:
+    settings = read_settings()
+    files = Files(None, settings.cache_dir, settings.cache_gb)
+    if stored := StoredModel.open(folder):
+        method = make_method(stored.manifest.run_spec, stored.assets, files, pick_device(device))
+        return Opened(method, stored.weights(weights), stored.manifest)
+    origin = read_origin(str(folder))
+    if weights != "raw":
+        raise DalSegnoError(f"'{folder}' holds one set of weights, so there is no '{weights}' to choose")
+    spec = resolve({"method": origin.method, "init_from": str(folder), "data": {"train": str(folder)}}, origin).spec
+    scratch = TemporaryDirectory(prefix="dalsegno-assets-")
+    method = make_method(spec, Path(scratch.name), files, pick_device(device))
+    weakref.finalize(method, scratch.cleanup)
+    method.adopt_release(folder)
+    return Opened(method, method.release_weights(folder), None)
+
+
+def load_for_inference(folder: Path, weights: str = "raw", device: str = "auto") -> Any:
+    opened = open_model(folder, weights, device)
+    return opened.method.inference(materialize(opened.method, opened.weights).eval().requires_grad_(False))
+
+
+def export(folder: Path, target: Path, weights: str = "raw") -> None:
+    """Write the model without its optimizer: in the makers' format if the method has one, or else in ours."""
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise DalSegnoError(f"'{target}' already exists and is not empty; choose another folder")
+    opened = open_model(folder, weights)
+    method, manifest = opened.method, opened.manifest
+    target.mkdir(parents=True, exist_ok=True)
+    is_release = method.export_release(opened.weights, manifest.progress if manifest else Progress(), target)
+    if manifest is None:
+        return
+    manifest = manifest.model_copy(deep=True)
+    manifest.spec["emas"], manifest.spec["evaluation"]["weights"] = [], "raw"
+    if is_release:
+        (target / "provenance.json").write_text(manifest.model_dump_json(indent=2, exclude={"tensor_files"}))
+        return
+    manifest.tensor_files = ["model.safetensors"]
+    write_tensors(target / "model.safetensors", {name: Shard(tensor) for name, tensor in opened.weights.items()})
+    shutil.copytree(method.assets, target / ASSETS, ignore=shutil.ignore_patterns(INDEX))
+    (target / MANIFEST).write_text(manifest.model_dump_json(indent=2))

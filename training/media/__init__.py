@@ -1,0 +1,1 @@
+"""Reading, writing and transforming audio and video."""

@@ -1,0 +1,92 @@
+"""Audio files, as mono float32 at the rate that a model wants. Only the part that is asked for is decoded."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import soundfile
+import soxr
+
+from dalsegno.errors import DalSegnoError
+
+AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff")
+_MARGIN = 64  # samples read on each side of a crop, at the lower rate, so that the resampler has no edge inside it
+
+
+class AudioError(Exception):
+    """The file cannot be decoded; the message says why."""
+
+
+class AudioFile:
+    def __init__(self, sound: soundfile.SoundFile) -> None:
+        self._sound = sound
+        self.rate: int = sound.samplerate
+        self.frames: int = sound.frames
+
+    @property
+    def seconds(self) -> float:
+        return self.frames / self.rate
+
+    def read(self, rate: int, start: int = 0, length: int | None = None) -> np.ndarray:
+        """`length` samples from `start`, both counted at `rate`, with silence past the end. Default: to the end."""
+        if length is None:
+            length = max(0, round(self.seconds * rate) - start)
+        # Reading from an instant that is a sample at both rates keeps every crop on the whole file's grid.
+        period = rate // math.gcd(rate, self.rate)
+        margin = 0 if rate == self.rate else math.ceil(_MARGIN * max(1, rate / self.rate))
+        first = max(0, start - margin) // period * period
+        self._sound.seek(min(first * self.rate // rate, self.frames))
+        wanted = math.ceil((start - first + length + margin) * self.rate / rate)
+        channels = self._sound.read(wanted, "float32", always_2d=True)
+        mono = channels @ np.full(channels.shape[1], 1 / channels.shape[1], np.float32)
+        samples = resample(mono, self.rate, rate)[start - first :][:length]
+        return np.pad(samples, (0, length - len(samples)))
+
+    def check(self) -> None:
+        """Decode a little at the start, middle and end, which finds most damage without reading it all."""
+        if not 0 < self.frames < 2**62:
+            raise AudioError("it holds no audio, or is cut short")
+        for start in (0, self.frames // 2, max(0, self.frames - self.rate // 4)):
+            self._sound.seek(start)
+            block = self._sound.read(1024, "float32")
+            if not len(block):
+                raise AudioError(f"it is cut short: its header promises {self.seconds:.1f} s")
+            if not np.isfinite(block).all():
+                raise AudioError("it holds samples that are not finite")
+
+
+@contextmanager
+def open_audio(source: Path | IO[bytes]) -> Iterator[AudioFile]:
+    try:
+        with ExitStack() as stack:
+            # By descriptor, since libsndfile reports a missing or forbidden file only as a "system error".
+            stream = stack.enter_context(source.open("rb")).fileno() if isinstance(source, Path) else source
+            yield AudioFile(stack.enter_context(soundfile.SoundFile(stream, closefd=False)))
+    except soundfile.LibsndfileError as error:
+        raise AudioError(f"it cannot be decoded: {error.error_string.rstrip('.')}") from None
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise AudioError(f"it cannot be opened: {error.strerror}") from None
+
+
+def resample(samples: np.ndarray, rate: int, new_rate: int) -> np.ndarray:
+    return samples if rate == new_rate or not len(samples) else soxr.resample(samples, rate, new_rate)
+
+
+def write_audio(path: Path, samples: np.ndarray, rate: int) -> None:  # [samples] or [samples, channels]
+    """In the format that the suffix names."""
+    soundfile.write(path, np.clip(samples, -1, 1), rate)
+
+
+def find_audio(path: Path) -> list[Path]:
+    """The audio files below a folder, or the file itself."""
+    if path.is_file():
+        return [path]
+    found = [file for file in sorted(path.rglob("*")) if file.suffix.lower() in AUDIO_SUFFIXES and file.name[0] != "."]
+    if not found:
+        raise DalSegnoError(f"'{path}' does not exist, or holds no audio files")
+    return found

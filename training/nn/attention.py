@@ -1,0 +1,97 @@
+"""Multi-head attention, on torch's fused kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from .rotary import Rotation
+
+
+class KeyValueCache:
+    """One layer's keys and values so far, for decoding step by step."""
+
+    def __init__(self) -> None:
+        self.keys: Tensor | None = None  # [batch, heads, tokens, head_size]
+        self.values: Tensor | None = None
+
+    def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        if self.keys is not None and self.values is not None:
+            keys, values = torch.cat([self.keys, keys], 2), torch.cat([self.values, values], 2)
+        self.keys, self.values = keys, values
+        return keys, values
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:  # [batch, tokens, width] -> [batch, heads, tokens, head_size]
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def attend(
+    q: Tensor,  # [batch, heads, queries, head_size]
+    k: Tensor,  # [batch, heads, keys, head_size]
+    v: Tensor,
+    *,
+    rotation: Rotation | None = None,
+    mask: Tensor | None = None,  # True where a query may look; broadcasts against [batch, heads, queries, keys]
+    causal: bool = False,
+    cache: KeyValueCache | None = None,
+    scale: float | None = None,
+) -> Tensor:  # -> [batch, queries, width]
+    if rotation is not None:
+        q, k = rotation.apply(q), rotation.apply(k)
+    if cache is not None:
+        k, v = cache.extend(k, v)
+    queries, keys = q.shape[2], k.shape[2]
+    if causal and (mask is not None or queries != keys):  # the queries are the last of the keys
+        past = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril(keys - queries)
+        mask, causal = past if mask is None else mask & past, False
+    mixed = scaled_dot_product_attention(q.type_as(v), k.type_as(v), v, mask, is_causal=causal, scale=scale)
+    return mixed.transpose(1, 2).flatten(2)
+
+
+class SelfAttention(nn.Module):
+    """One fused projection, laid out as (q/k/v, head, channel)."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        *,
+        qkv_bias: bool = True,
+        proj_bias: bool = True,
+        qk_norm: Callable[[int], nn.Module] = nn.Identity,
+        scale: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.heads, self.scale = heads, scale
+        self.qkv = nn.Linear(width, 3 * width, qkv_bias)
+        self.q_norm, self.k_norm = qk_norm(width // heads), qk_norm(width // heads)
+        self.proj = nn.Linear(width, width, proj_bias)
+
+    def forward(
+        self,
+        x: Tensor,  # [batch, tokens, width]
+        rotation: Rotation | None = None,
+        mask: Tensor | None = None,
+        causal: bool = False,
+        cache: KeyValueCache | None = None,
+    ) -> Tensor:
+        q, k, v = (split_heads(part, self.heads) for part in self.qkv(x).chunk(3, -1))
+        q, k = self.q_norm(q), self.k_norm(k)
+        return self.proj(attend(q, k, v, rotation=rotation, mask=mask, causal=causal, cache=cache, scale=self.scale))
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, width: int, context_width: int, heads: int, *, bias: bool = True) -> None:
+        super().__init__()
+        self.heads = heads
+        self.q = nn.Linear(width, width, bias)
+        self.kv = nn.Linear(context_width, 2 * width, bias)
+        self.proj = nn.Linear(width, width, bias)
+
+    def forward(self, x: Tensor, context: Tensor, mask: Tensor | None = None) -> Tensor:
+        k, v = (split_heads(part, self.heads) for part in self.kv(context).chunk(2, -1))
+        return self.proj(attend(split_heads(self.q(x), self.heads), k, v, mask=mask))

@@ -1,0 +1,28 @@
+"""Rotary positions. Angles can reach the thousands, so they are never held in half precision."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Rotation(NamedTuple):
+    cos: Tensor  # broadcasts against [batch, heads, tokens, head_size / 2]
+    sin: Tensor
+    interleaved: bool  # whether angle j turns channels (2j, 2j + 1), or (j, j + head_size / 2)
+
+    @classmethod
+    def of(cls, angles: Tensor, interleaved: bool = True) -> Rotation:
+        return cls(angles.cos(), angles.sin(), interleaved)
+
+    def apply(self, x: Tensor) -> Tensor:  # [batch, heads, tokens, head_size]
+        p, q = x.float().unflatten(-1, (-1, 2)).unbind(-1) if self.interleaved else x.float().chunk(2, -1)
+        turned = (p * self.cos - q * self.sin, p * self.sin + q * self.cos)
+        return (torch.stack(turned, -1).flatten(-2) if self.interleaved else torch.cat(turned, -1)).type_as(x)
+
+
+def angles(positions: Tensor, head_size: int, base: float = 10_000.0) -> Tensor:  # [...] -> [..., head_size / 2]
+    exponents = torch.arange(0, head_size, 2, dtype=torch.float32, device=positions.device) / head_size
+    return positions.float()[..., None] * base**-exponents

@@ -1,0 +1,56 @@
+"""One rank of a supervised job: what a worker starts under torchrun, given the attempt's folder."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from dalsegno.journal import Assignment, Finished, Workspace
+
+from .engine.reporting import Journal
+from .engine.stopping import listen_for_stop
+
+
+def main(workspace: Workspace) -> int:
+    rank = int(os.environ["RANK"])
+    with workspace.log(rank).open("ab") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR2)  # how the worker gets the stacks of a stalled job
+    stop_requested = listen_for_stop(workspace.stop_request)
+    journal = Journal(workspace, rank)
+
+    # torch takes seconds to import, and the above must be in place during them.
+    from .engine.evaluation import evaluate
+    from .engine.failures import describe
+    from .engine.loop import Loop
+    from .engine.setup import set_up
+    from .engine.world import World
+
+    try:
+        assignment = Assignment.model_validate_json(workspace.assignment.read_bytes())
+        world = World.join(assignment.device)
+        if assignment.kind == "evaluation":
+            journal.write(evaluate(assignment, workspace.evaluation, world.device, journal))
+            journal.write(Finished(complete=True))
+        else:
+            Loop(set_up(assignment, workspace, world, journal), world, journal, stop_requested).run()
+    except Exception as error:
+        failed = describe(error, rank)
+        with suppress(OSError):  # on a full disk the worker finds the cause by itself
+            print(failed.traceback, file=sys.stderr, flush=True)
+        with suppress(OSError):
+            journal.write(failed)
+        return 1
+    with suppress(RuntimeError):  # this rank's work is done, whatever becomes of the others
+        world.leave()
+    return 0
+
+
+if __name__ == "__main__":
+    os._exit(main(Workspace(Path(sys.argv[1]))))  # without waiting for threads that are stuck in a collective

@@ -1,0 +1,25 @@
+"""What `dalsegno init` writes: generated data in a method's real formats, and specs that train on it."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from pathlib import Path
+
+from dalsegno.documents import merge, to_yaml
+from dalsegno.errors import DalSegnoError
+from dalsegno.spec import spec_class
+
+
+def write_starter(method: str, folder: Path) -> list[Path]:
+    """Returns the spec files. Each one after the first takes the one before it as `init_from`."""
+    summary = spec_class(method).summary
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise DalSegnoError(f"'{folder}' already exists and is not empty; choose another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    specs = import_module(f".methods.{method}.synthetic", __package__).write(folder)
+    for name, own in specs.items():
+        spec = merge({"name": None, "method": method, "preset": "tiny"}, own, {"resources": {"processes_per_node": 2}})
+        (folder / name).write_text(
+            f"# {summary}\n# See every option with: dalsegno submit {name} --dry-run\n{to_yaml(spec)}"
+        )
+    return [folder / name for name in specs]
