@@ -1,0 +1,45 @@
+import os
+from functools import cache
+
+import pytest
+from hypothesis import settings
+
+from dalsegno.spec import read_spec
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_home(tmp_path_factory):
+    """No test sees the developer's own service, state or cloud account."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("DALSEGNO_", "AWS_"))]:
+            patch.delenv(name)
+        patch.setenv("DALSEGNO_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        patch.setenv("AWS_CONFIG_FILE", os.devnull)
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        yield
+
+
+@pytest.fixture(scope="session")
+def starter(tmp_path_factory, _own_home):
+    """`starter(method)` gives the specs that `dalsegno init` writes, by file name. Leave their data as it is."""
+
+    @cache
+    def write(method):
+        from dalsegno.training.starters import write_starter
+
+        return write_starter(method, tmp_path_factory.mktemp(method))
+
+    return lambda method: {path.name: read_spec(path) for path in write(method)}
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")

@@ -1,0 +1,101 @@
+"""Trains without the service, in this process or on real ranks."""
+
+import json
+import multiprocessing
+import os
+import socket
+from dataclasses import dataclass
+from multiprocessing.connection import wait
+from pathlib import Path
+
+from dalsegno.documents import merge
+from dalsegno.model_folders import read_origin
+from dalsegno.settings import read_settings
+from dalsegno.spec import resolve
+
+# Ranks are forked from a process that has already imported torch, which saves each of them seconds.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["dalsegno.training.alone", "torch._dynamo", "support.training"])
+
+
+@dataclass(frozen=True)
+class Trained:
+    out: Path
+
+    def series(self, name):
+        """A metric's values by step."""
+        records = map(json.loads, (self.out / "metrics.jsonl").read_text().splitlines())
+        return {record["step"]: float(record["values"][name]) for record in records if name in record["values"]}
+
+    @property
+    def checkpoints(self):
+        return {int(folder.name.removeprefix("step-")): folder for folder in sorted(self.out.glob("checkpoints/*"))}
+
+    @property
+    def final(self):
+        return self.checkpoints[max(self.checkpoints)]
+
+    def tensors(self, step=None):
+        from dalsegno.training.engine.checkpoints import StoredModel
+
+        return dict(StoredModel.open(self.final if step is None else self.checkpoints[step]).tensors)
+
+    @property
+    def scores(self):
+        return json.loads((self.out / "evaluation" / "scores.json").read_text())
+
+    @property
+    def data(self):
+        return json.loads((self.out / "data.json").read_text())
+
+
+def resolved(*layers):
+    document = merge(*layers)
+    return resolve(document, read_origin(document["init_from"]) if document.get("init_from") else None).spec
+
+
+def train(out, *layers, ranks=1, stop_requested=lambda: False):
+    """Train the spec that the layers merge into, resuming from `out` if it holds a run."""
+    document = merge(*layers, {"resources": {"processes_per_node": ranks, "device": "cpu"}})
+    if ranks == 1:
+        _train(document, out, stop_requested)
+    else:
+        on_ranks(ranks, _train, document, out)
+    return Trained(out)
+
+
+def on_ranks(count, function, *arguments):
+    """Call an importable function in each of `count` processes, with the environment that a launcher gives."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(count)}
+    ranks = [
+        _FORKS.Process(
+            target=_as_rank,
+            args=({**os.environ, **shared, "RANK": str(n), "LOCAL_RANK": str(n)}, function, arguments),
+        )
+        for n in range(count)
+    ]
+    for rank in ranks:
+        rank.start()
+    try:
+        running = {rank.sentinel: rank for rank in ranks}
+        while running:
+            for sentinel in wait(list(running)):
+                rank = running.pop(sentinel)
+                rank.join()
+                assert rank.exitcode == 0, f"rank {ranks.index(rank)} failed; see its output"
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+def _as_rank(environment, function, arguments):
+    os.environ.update(environment)
+    function(*arguments)
+
+
+def _train(document, out, stop_requested=lambda: False):
+    from dalsegno.training.alone import train_alone
+
+    train_alone(resolved(document), out, read_settings(), stop_requested)

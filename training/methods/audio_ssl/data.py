@@ -1,0 +1,156 @@
+"""Tracks from folders, manifests and tar shards, and random crops of them."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dalsegno.errors import DataError
+from dalsegno.locations import expand
+from dalsegno.spec.audio_ssl import AudioData, Spec
+
+from ...data.corpus import Example, Split
+from ...data.datasets import Dataset, Slot
+from ...data.entries import Entry, Prepared, Skipped, Unusable, folder_entries, manifest_entries
+from ...data.files import File, Files
+from ...data.shards import SHARD_SUFFIXES, Member, MemberReader, shard_samples
+from ...data.tables import TABLE_SUFFIXES, column_name
+from ...media.audio import AUDIO_SUFFIXES, AudioError, AudioFile, open_audio
+from ...seeds import generator
+from .masking import draw_masks
+from .model import MelStatistics, front_end
+
+PATH_COLUMNS = ("path", "audio", "file", "filename", "file_name", "audio_path", "audio_filepath", "location")
+STATISTICS_CLIPS = 256
+
+
+class Clips(NamedTuple):
+    waveform: Tensor  # [clips, samples]
+    visible: Tensor  # [clips, some] token indices
+    masked: Tensor  # [clips, the rest]
+
+
+def list_tracks(files: Files, uri: str, options: AudioData) -> Iterator[Entry]:
+    if File(uri).suffix in TABLE_SUFFIXES:
+        for entry in manifest_entries(files, uri, {"audio": PATH_COLUMNS}):
+            yield replace(entry, fields={"label": entry.fields.get(column_name(options.label_column))})
+        return
+    for place in expand(uri):
+        for entry in folder_entries(files, place, (*AUDIO_SUFFIXES, *SHARD_SUFFIXES[:2]), "audio"):
+            folder, slash, _ = entry.id.partition("/")
+            yield replace(entry, fields={"label": folder if slash and options.labels_from_folders else None})
+
+
+def prepare_tracks(files: Files, entry: Entry, label_column: str) -> Iterator[Prepared | Skipped]:
+    if "audio" not in entry.files:
+        raise Unusable(f"it names no file; expected one of {', '.join(PATH_COLUMNS)}")
+    path, label = files.local(entry.files["audio"]), entry.fields["label"]
+    if entry.files["audio"].suffix not in SHARD_SUFFIXES:
+        try:
+            yield Prepared(_facts(path, None, label))
+        except AudioError as error:
+            raise Unusable(str(error)) from None
+        return
+    for key, members in shard_samples(path).items():
+        audio = next((member for suffix, member in members.items() if suffix.endswith(AUDIO_SUFFIXES)), None)
+        if audio is None:
+            yield Skipped(key, f"it has no audio member, only {', '.join(members)}")
+            continue
+        try:
+            yield Prepared(_facts(path, audio, _shard_label(path, members, label_column) or label), part=key)
+        except (AudioError, ValueError) as error:
+            yield Skipped(key, str(error))
+
+
+def _facts(path: Path, member: Member | None, label: Any) -> dict[str, Any]:
+    with _open(path, member) as audio:
+        audio.check()
+        return {"seconds": audio.seconds, "member": member, "label": None if label is None else str(label)}
+
+
+def _shard_label(path: Path, members: dict[str, Member], column: str) -> str | None:
+    for suffix in (".cls", ".json"):
+        if suffix in members:
+            with MemberReader(path, members[suffix]) as reader:
+                content = reader.readall().decode("utf-8-sig").strip()
+            if suffix == ".cls":
+                return content
+            record = json.loads(content)
+            if isinstance(record, dict) and record.get(column) is not None:
+                return str(record[column])
+    return None
+
+
+@contextmanager
+def _open(path: Path, member: Sequence[int] | None) -> Iterator[AudioFile]:
+    with ExitStack() as stack:
+        source = stack.enter_context(io.BufferedReader(MemberReader(path, Member(*member)))) if member else path
+        yield stack.enter_context(open_audio(source))
+
+
+class Tracks:
+    """Reads stretches of examples at the model's rate."""
+
+    def __init__(self, files: Files, rate: int) -> None:
+        self._files, self.rate = files, rate
+
+    def samples(self, track: Example) -> int:
+        return round(track.facts["seconds"] * self.rate)
+
+    def read(self, track: Example, start: int, length: int) -> np.ndarray:
+        file = track.entry.files["audio"]
+        try:
+            with _open(self._files.local(file), track.facts["member"]) as audio:
+                return audio.read(self.rate, start, length)
+        except AudioError as error:
+            name = f"{file.uri}#{track.part}" if track.part else file.uri
+            raise DataError(f"'{name}' at {start / self.rate:.1f} s: {error}") from None
+
+
+class Crops(Dataset[Clips]):
+    """A track has as many items as clips fit into it, so an epoch hears about as much audio as there is."""
+
+    def __init__(self, spec: Spec, files: Files, split: Split, weight: float | None) -> None:
+        super().__init__(split.name, weight, spec.train.micro_batch_size)
+        self._spec, self._examples = spec, split.examples
+        self._tracks = Tracks(files, spec.model.sample_rate)
+        self._ends = np.cumsum(
+            [max(1, self._tracks.samples(track) // spec.model.clip_samples) for track in split.examples]
+        )
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def crop(self, item: int, rng: np.random.Generator) -> np.ndarray:
+        track, length = (
+            self._examples[np.searchsorted(self._ends, item, "right")],
+            self._spec.model.clip_samples,
+        )
+        return self._tracks.read(track, int(rng.integers(max(0, self._tracks.samples(track) - length) + 1)), length)
+
+    def load(self, items: Sequence[int], slot: Slot) -> Clips:
+        waveform = np.stack([self.crop(item, slot.rng) for item in items])
+        visible, masked = draw_masks(slot.rng, self._spec.model.grid, len(items), self._spec.objective, slot.progress)
+        return Clips(*map(torch.from_numpy, (waveform, visible, masked)))
+
+
+def mel_statistics(spec: Spec, datasets: Sequence[Crops]) -> MelStatistics:
+    """Over a fixed draw of crops, shared equally among the sources."""
+    rng, log_mel = generator("mel statistics"), front_end(spec.model)
+    mels = [
+        log_mel(torch.from_numpy(dataset.crop(item, rng))[None])
+        for dataset in datasets
+        for item in rng.integers(len(dataset), size=max(1, STATISTICS_CLIPS // len(datasets)))
+    ]
+    values = torch.cat(mels).double()
+    values = values[values.isfinite()]
+    return MelStatistics(values.mean().item(), max(values.std().item(), 1e-3))

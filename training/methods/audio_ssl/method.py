@@ -1,0 +1,111 @@
+"""audio_ssl, as the engine sees it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dalsegno.model_folders import Progress
+from dalsegno.spec.audio_ssl import Spec, release_weights
+from dalsegno.spec.run import Source
+from dalsegno.store import open_store
+
+from ...data.corpus import Corpus, Split
+from ...data.entries import Entry, Prepared, Skipped
+from ...engine.method import Group, Method, Weights
+from ...engine.scores import Report
+from ...engine.tensors import TensorFiles
+from . import data, objective, scores
+from .inference import Encoder
+from .model import PUBLISHED_STATISTICS, Block, MelStatistics, Network, initialize
+from .release import write_release
+
+STATISTICS = "mel_statistics.json"
+
+
+class AudioSsl(Method[Spec, Network, data.Clips]):
+    def adopt_release(self, folder: Path) -> None:
+        self._keep(PUBLISHED_STATISTICS)
+
+    def entries(self, source: Source) -> Iterable[Entry]:
+        return data.list_tracks(self.files, source.uri, self.spec.data)
+
+    def preparation_settings(self) -> Any:
+        return self.spec.data.label_column
+
+    def prepare(self, entry: Entry) -> Iterable[Prepared | Skipped]:
+        return data.prepare_tracks(self.files, entry, self.spec.data.label_column)
+
+    def fit(self, corpus: Corpus) -> None:
+        if not (self.assets / STATISTICS).exists():  # weights from `init_from` keep those that they know
+            self._keep(data.mel_statistics(self.spec, self.datasets(corpus.train, training=True)))
+
+    def _keep(self, statistics: MelStatistics) -> None:
+        (self.assets / STATISTICS).write_text(json.dumps(statistics._asdict()))
+
+    def _statistics(self) -> MelStatistics:
+        return MelStatistics(**json.loads((self.assets / STATISTICS).read_text()))
+
+    def datasets(self, splits: Sequence[Split], training: bool) -> list[data.Crops]:
+        return [data.Crops(self.spec, self.files, split, self.source(split).weight) for split in splits]
+
+    def build(self) -> Network:
+        return Network(self.spec.model, self._statistics())
+
+    def blocks(self, model: Network) -> Sequence[nn.Module]:
+        return [module for module in model.modules() if isinstance(module, Block)]
+
+    def initialize(self, name: str, module: nn.Module) -> None:
+        initialize(module, self.spec.model)
+
+    def release_weights(self, folder: Path) -> Weights:
+        return TensorFiles([folder / release_weights(open_store(str(folder)))])
+
+    def begin(self, weights: Weights, loaded: frozenset[str]) -> None:
+        if not loaded:
+            torch._foreach_copy_(*objective.teacher_and_student(weights))
+
+    def group(self, name: str, parameter: Tensor, owner: nn.Module) -> Group:
+        return Group(weight_decay=float(parameter.ndim > 1 and name != "predictor.mask_token"))
+
+    def is_averaged(self, name: str, parameter: Tensor) -> bool:
+        return True  # the teacher too, since it is the encoder
+
+    @property
+    def terms(self) -> Mapping[str, float]:
+        return {"loss": 1.0, "target_spread": 0.0}
+
+    def counts(self, batch: data.Clips) -> Mapping[str, float]:
+        return {"loss": batch.masked.numel(), "target_spread": len(batch.masked)}
+
+    def sums(self, model: Network, batch: data.Clips) -> Mapping[str, Tensor]:
+        prediction, target = model(model.mel(batch.waveform), batch.visible, batch.masked)
+        return {
+            "loss": objective.summed_loss(prediction, target, self.spec.objective.normalize_targets),
+            "target_spread": objective.summed_spread(target),
+        }
+
+    def after_update(self, weights: Weights, progress: float) -> Mapping[str, float]:
+        options = self.spec.objective
+        momentum = options.momentum + (options.final_momentum - options.momentum) * progress
+        objective.move_teacher(weights, momentum)
+        return {"momentum": momentum}
+
+    def evaluate(self, model: Network, corpus: Corpus, report: Report) -> None:
+        tracks = data.Tracks(self.files, self.spec.model.sample_rate)
+        scores.evaluate(self.spec, self.inference(model), tracks, corpus.validation, report)
+
+    def export_release(self, weights: Weights, progress: Progress, folder: Path) -> bool:
+        write_release(self.spec, weights, self._statistics(), progress.step, progress.loss, folder)
+        return True
+
+    def inference(self, model: Network) -> Encoder:
+        return Encoder(model, self.spec.model, self.device)
+
+
+METHOD = AudioSsl

@@ -1,0 +1,127 @@
+"""Scores that tell a good encoder from a collapsed one, which its loss does not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dalsegno.spec.audio_ssl import Spec
+
+from ...data.corpus import Example, Split
+from ...engine.scores import Report
+from ...media.audio import write_audio
+from ...seeds import generator, seed_of
+from .data import Tracks
+from .inference import Encoder
+
+CLIPS_PER_TRACK = 32
+FOLDS = 5
+
+
+class Clip(NamedTuple):
+    track: Example
+    file: str
+    start: int
+    length: int
+
+    @property
+    def id(self) -> str:
+        return f"{self.file}@{self.start}"
+
+
+def clips_of(track: Example, file: str, samples: int, clip_samples: int) -> list[Clip]:
+    """Evenly spread and never overlapping. A track too short for two is cut in half."""
+    length = max(1, min(clip_samples, samples // 2))
+    count = max(2, min(CLIPS_PER_TRACK, samples // length))
+    return [Clip(track, file, n * (samples // count) + (samples // count - length) // 2, length) for n in range(count)]
+
+
+def directions(vectors: np.ndarray) -> np.ndarray:
+    centred = vectors - vectors.mean(0)
+    return centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-12)
+
+
+def average_precisions(vectors: np.ndarray, tracks: np.ndarray) -> Iterator[float]:
+    """For each clip, how well cosine similarity ranks the other clips of its track above all the rest."""
+    unit = directions(vectors)
+    shuffled = generator("ties").permutation(len(unit))  # a collapsed encoder must score chance, not the list's order
+    gallery = unit[shuffled]
+    for query, direction in enumerate(unit):
+        ranking = shuffled[np.argsort(-(gallery @ direction).round(9), kind="stable")]
+        ranks = 1 + np.flatnonzero(tracks[ranking[ranking != query]] == tracks[query])
+        yield float(np.mean(np.arange(1, len(ranks) + 1) / ranks)) if np.isfinite(direction).all() else np.nan
+
+
+def probe_hits(vectors: np.ndarray, labels: Sequence[str], files: Sequence[str]) -> np.ndarray:
+    """Whether a ridge classifier, fitted on the other folds' files, gets each clip right."""
+    classes, truth = np.unique(labels, return_inverse=True)
+    by_label = sorted(
+        dict(zip(files, labels, strict=True)).items(), key=lambda pair: (pair[1], seed_of("fold", pair[0]))
+    )
+    fold_of = {file: n % FOLDS for n, (file, _) in enumerate(by_label)}  # so each fold gets its share of each class
+    folds = np.array([fold_of[file] for file in files])
+    hits = np.zeros(len(vectors))
+    for fold in np.unique(folds):
+        fitted = folds != fold
+        x = (vectors - vectors[fitted].mean(0)) / vectors[fitted].std(0).clip(min=1e-6)
+        targets = np.eye(len(classes))[truth[fitted]]
+        gram = x[fitted].T @ x[fitted] + 0.01 * fitted.sum() * np.eye(x.shape[1])
+        guesses = x[~fitted] @ np.linalg.solve(gram, x[fitted].T @ targets) + targets.mean(0)
+        hits[~fitted] = guesses.argmax(1) == truth[~fitted]
+    return hits
+
+
+def effective_rank(vectors: np.ndarray) -> float:
+    """The exponential of the entropy of the singular values (RankMe, Garrido et al. 2023)."""
+    if not np.isfinite(vectors).all():
+        return np.nan
+    singular = np.linalg.svd(vectors, compute_uv=False)
+    shares = singular[singular > 0] / singular.sum()
+    return float(np.exp(-(shares * np.log(shares)).sum()))
+
+
+def evaluate(spec: Spec, encoder: Encoder, tracks: Tracks, splits: Sequence[Split], report: Report) -> None:
+    clips: list[Clip] = []
+    parts = []
+    for split in splits:
+        for track in {example.group: example for example in split.examples}.values():
+            own = clips_of(track, f"{split.name}/{track.group}", tracks.samples(track), spec.model.clip_samples)
+            waveforms = np.stack([tracks.read(track, clip.start, clip.length) for clip in own])
+            for start in range(0, len(own), spec.train.micro_batch_size):
+                parts.append(encoder.features(waveforms[start : start + spec.train.micro_batch_size]).mean((1, 2)))
+            clips += own
+            report.pulse()
+    vectors = np.concatenate(parts).astype(np.float64)  # [clips, width]
+    names, numbers = np.unique([clip.file for clip in clips], return_inverse=True)
+
+    if len(names) > 1:
+        for clip, precision in zip(clips, average_precisions(vectors, numbers), strict=True):
+            report.add("retrieval", precision, example=clip.id, file=clip.file)
+    else:
+        print("retrieval needs at least two tracks to tell apart, and there is one", flush=True)
+        report.add_statistic("retrieval", np.nan, n=0)
+    labelled = [n for n, clip in enumerate(clips) if clip.track.facts["label"] is not None]
+    labels = [clips[n].track.facts["label"] for n in labelled]
+    if len(set(labels)) > 1 and np.isfinite(vectors).all():
+        for n, hit in zip(
+            labelled, probe_hits(vectors[labelled], labels, [clips[n].file for n in labelled]), strict=True
+        ):
+            report.add("probe_accuracy", hit, example=clips[n].id, file=clips[n].file)
+    report.add_statistic("effective_rank", effective_rank(vectors), n=len(clips))
+    report.add_statistic("feature_spread", vectors.std(0).mean(), n=len(clips))
+
+    unit = directions(vectors)
+    for number in range(min(spec.samples.count, len(names)) if len(names) > 1 else 0):
+        own_clips = np.flatnonzero(numbers == number)
+        query = own_clips[len(own_clips) // 2]
+        nearest = np.argmax(np.where(numbers == number, -np.inf, unit @ unit[query]))
+        _write_pair(tracks, clips[query], clips[nearest], f"neighbours-{number + 1}.wav", report)
+
+
+def _write_pair(tracks: Tracks, query: Clip, nearest: Clip, name: str, report: Report) -> None:
+    """A clip, a pause, and the clip of another track that the encoder finds most like it."""
+    first, second = (tracks.read(clip.track, clip.start, clip.length) for clip in (query, nearest))
+    caption = ", then ".join(f"{clip.file} at {clip.start / tracks.rate:.1f} s" for clip in (query, nearest))
+    write_audio(report.sample(name, caption), np.concatenate([first, np.zeros(tracks.rate // 4), second]), tracks.rate)
