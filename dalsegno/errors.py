@@ -39,6 +39,10 @@ class ApiError(DalSegnoError):
         self.status = status
         self.problems = tuple(problems)
 
+    @property
+    def is_temporary(self) -> bool:
+        return self.status is None or self.status >= 500 or self.status in (408, 429)
+
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The tail of a message about an unknown word: the nearest known one, or all of them."""

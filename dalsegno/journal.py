@@ -15,9 +15,11 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from .nonfinite import Number
 
+JobKind = Literal["run", "evaluation", "probe"]  # a probe checks that nodes can train together
+
 
 class Assignment(BaseModel):
-    kind: Literal["run", "evaluation"]
+    kind: JobKind
     run_id: str | None = None
     spec: dict[str, Any]
     device: Literal["cpu", "cuda"]
@@ -106,6 +108,19 @@ class Started(Stamped):
     data: DataReport | None = None
 
 
+class Underway(Stamped):
+    """This rank is past all that is slow only once, so from now on silence is a stall."""
+
+    kind: Literal["underway"] = "underway"
+
+
+class Sampled(Stamped):
+    """The worker's readings of its devices. They belong to whichever step the run is at."""
+
+    kind: Literal["sampled"] = "sampled"
+    values: dict[str, Number]
+
+
 class Measured(Stamped):
     kind: Literal["measured"] = "measured"
     step: int
@@ -173,7 +188,7 @@ class Logged(Stamped):
 
 
 Record = Annotated[
-    Preparing | Started | Measured | Noted | Saved | Evaluated | Finished | Failed | Logged,
+    Preparing | Started | Underway | Sampled | Measured | Noted | Saved | Evaluated | Finished | Failed | Logged,
     Field(discriminator="kind"),
 ]
 read_record = TypeAdapter[Record](Record).validate_json

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,7 +30,7 @@ class Settings(BaseSettings):
     broker_url: str = ""
     """`redis://...` or `sqla+sqlite:///...`. Default: SQLite in the home folder."""
     store_url: str = ""
-    """`s3://bucket/prefix` or a folder, for checkpoints and samples. Default: in the home folder."""
+    """`s3://bucket/prefix` or a folder, for checkpoints and samples. Default: the home folder's, or the API's."""
     data_roots: Annotated[list[str] | None, NoDecode] = None
     """Comma-separated folders and `s3://` prefixes that specs may read. `dalsegno api` requires it."""
     cache_dir: Path = Path()
@@ -60,13 +61,16 @@ class Settings(BaseSettings):
 
     def connection(self) -> tuple[str | None, str | None]:
         """The API's URL and a token: those that were set, or else those that `dalsegno up` left."""
-        local_url, local_token = (self._left_by_up(name) for name in ("url", "token"))
+        local_url, local_token = (self.left_by_up(name) for name in ("url", "token"))
         url = (self.url or local_url or "").rstrip("/") or None
         if self.token:
             return url, self.token.get_secret_value()
         return url, local_token if url == local_url else None  # the local token never goes elsewhere
 
-    def _left_by_up(self, name: str) -> str | None:
+    def is_given(self, name: str) -> bool:
+        return bool(os.environ.get(PREFIX + name.upper()))
+
+    def left_by_up(self, name: str) -> str | None:
         path = self.home / name
         return path.read_text().strip() if path.is_file() else None
 

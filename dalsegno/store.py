@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import tempfile
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -67,6 +68,12 @@ class Store(ABC):
     @abstractmethod
     def delete(self, folder: str) -> None:
         """Remove everything below `folder`, unfinished uploads included."""
+
+    def write(self, key: str, content: bytes) -> None:
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(content)
+            file.flush()
+            self.upload(Path(file.name), key)
 
     def read(self, key: str) -> bytes:
         return b"".join(self.stream(key))
@@ -157,23 +164,24 @@ class S3Store(Store):
 
     @contextmanager
     def _client(self, key: str) -> Iterator[S3Client]:
-        from boto3.exceptions import Boto3Error
+        from boto3.exceptions import Boto3Error, S3UploadFailedError
         from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
         uri = self.uri(key)
         try:
             yield _s3_client()
-        except ClientError as error:
-            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        except (ClientError, S3UploadFailedError) as error:
+            reply = getattr(error if isinstance(error, ClientError) else error.__context__, "response", {})
+            status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
             if status == 404:
-                raise FileNotFoundError(uri) from error
+                raise FileNotFoundError(f"{uri} does not exist") from error
             if status in (401, 403):
                 raise PermissionError(f"access to {uri} was denied; check the AWS_* keys") from error
             raise StoreUnavailable(f"{uri}: {error}") from error
         except NoCredentialsError as error:
             raise PermissionError(f"no credentials for {uri}; set the AWS_* keys") from error
         except ParamValidationError as error:
-            raise FileNotFoundError(uri) from error
+            raise FileNotFoundError(f"{uri} does not exist") from error
         except (BotoCoreError, Boto3Error) as error:
             raise StoreUnavailable(f"{uri}: {error}") from error
 

@@ -29,17 +29,21 @@ def main(workspace: Workspace) -> int:
     from .engine.evaluation import evaluate
     from .engine.failures import describe
     from .engine.loop import Loop
+    from .engine.probe import probe
     from .engine.setup import set_up
     from .engine.world import World
 
     try:
         assignment = Assignment.model_validate_json(workspace.assignment.read_bytes())
         world = World.join(assignment.device)
-        if assignment.kind == "evaluation":
-            journal.write(evaluate(assignment, workspace.evaluation, world.device, journal))
-            journal.write(Finished(complete=True))
-        else:
-            Loop(set_up(assignment, workspace, world, journal), world, journal, stop_requested).run()
+        match assignment.kind:
+            case "run":
+                Loop(set_up(assignment, workspace, world, journal), world, journal, stop_requested).run()
+            case "evaluation":
+                journal.write(evaluate(assignment, workspace.evaluation, world.device, journal))
+                journal.write(Finished(complete=True))
+            case "probe":
+                probe(world, journal)
     except Exception as error:
         failed = describe(error, rank)
         with suppress(OSError):  # on a full disk the worker finds the cause by itself

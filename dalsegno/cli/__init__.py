@@ -5,15 +5,15 @@ import sys
 import typer
 
 from ..errors import DalSegnoError
-from . import models, training
-from .display import errors
+from . import checkpoints, cluster, models, runs, serving, training
+from .display import errors, plain
 
 app = typer.Typer(
     help="Dal Segno: a training control plane for audio, music and video models.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for subject in (training, models):
+for subject in (serving, training, runs, checkpoints, models, cluster):
     app.add_typer(subject.commands)
 
 
@@ -21,5 +21,5 @@ def main() -> None:
     try:
         app(prog_name="dalsegno")
     except DalSegnoError as error:
-        errors.print(f"error: {error}", style="red")
+        errors.print(f"error: {plain(error)}", style="red")
         sys.exit(1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from rich.console import Console
@@ -19,6 +20,21 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def plain(value: Any) -> str:
     return _CONTROL.sub("\ufffd", "" if value is None else str(value))
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def ago(moment: datetime) -> str:
+    return duration(max((datetime.now(UTC) - moment).total_seconds(), 0))
+
+
+def state_text(state: str) -> Text:
+    return Text(state, {"succeeded": "green", "failed": "red", "running": "cyan", "cancelled": "dim"}.get(state, ""))
 
 
 def table(headers: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:

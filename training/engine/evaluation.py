@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from dalsegno.errors import DataError
-from dalsegno.journal import Assignment, Evaluated, Started
+from dalsegno.journal import Assignment, Evaluated, Started, Underway
 from dalsegno.spec import restore
 
 from ..data.corpus import Corpus
@@ -40,6 +40,7 @@ def evaluate(assignment: Assignment, folder: Path, device: torch.device, reporte
     model = materialize(method, checkpoint.weights(spec.evaluation.weights)).eval()
 
     reporter.write(Started())
+    reporter.write(Underway())
     report = Report(folder, reporter.pulse)
     seed_torch(0, device)
     with torch.no_grad():

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from dalsegno.errors import DalSegnoError
-from dalsegno.journal import Finished, Measured, Noted, Record
+from dalsegno.journal import Finished, Measured, Noted, Record, Underway
 from dalsegno.retention import is_milestone
 
 from .reporting import Reporter
@@ -42,7 +42,7 @@ class Loop:
     def run(self) -> bool:
         """Train to the end and return True, or until a request to stop and return False."""
         training = self._training
-        self._tell(training.started)
+        self._reporter.write(training.started.model_copy(update={"data": None} if self._world.rank else {}))
         self._print(f"{'resuming' if training.resumed else 'starting'} at step {self._progress.step} of {self._last}")
         with closing(training.feed):
             try:
@@ -65,6 +65,8 @@ class Loop:
         """Save and validate if it is time. Returns whether to go on."""
         step, policy = self._progress.step, self._spec.checkpoint
         self._reporter.pulse()
+        if step == self._training.started.step + 1:
+            self._reporter.write(Underway())
         self._training.writer.check()
         is_old = policy.every_minutes is not None and time.monotonic() - self._saved_at > 60 * policy.every_minutes
         is_round = policy.every_steps is not None and step % policy.every_steps == 0

@@ -1,0 +1,59 @@
+"""The FastAPI application, and the server around it."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import uvicorn
+from fastapi import FastAPI
+
+import dalsegno
+from dalsegno.errors import DalSegnoError
+from dalsegno.schemas import ProblemDetails
+from dalsegno.settings import Settings
+
+from . import auth, problems, schema
+from .routes import about, checkpoints, cluster, evaluations, history, runs, tokens, workers
+from .service import Service
+
+
+def create_app(settings: Settings, *, migrate: bool = False) -> FastAPI:
+    service = Service(settings)
+    (schema.migrate if migrate else schema.require_current)(service.database)
+    with service.database.deciding() as session:
+        auth.admit_first(session, settings.token.get_secret_value() if settings.token else None)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with service.running():
+            yield
+
+    refusal = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}
+    app = FastAPI(
+        title="Dal Segno",
+        version=dalsegno.__version__,
+        lifespan=lifespan,
+        openapi_url=None,  # `about` serves it, behind a token
+        responses={"4XX": {"description": "Refused", "model": ProblemDetails, "content": refusal}},
+    )
+    app.state.service = service
+    problems.install(app)
+    for routes in (about, runs, history, checkpoints, evaluations, cluster, tokens, workers):
+        app.include_router(routes.router)
+    return app
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise DalSegnoError(f"cannot listen on {host}:{port} ({error}); choose another --port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each reply waits 40 ms for a delayed ACK
+    return listener
+
+
+def make_server(app: FastAPI) -> uvicorn.Server:
+    return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=30, timeout_graceful_shutdown=5))

@@ -1,0 +1,65 @@
+"""Tokens and roles. Only a token's hash is stored."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dalsegno.errors import DalSegnoError
+from dalsegno.schemas import Role
+
+from .refusals import Conflict, Forbidden, NotFound, Unauthorized
+from .tables import Token, new_id, now
+
+# Who may do what each role may.
+HOLDERS: dict[Role, tuple[Role, ...]] = {
+    "viewer": ("viewer", "member", "admin"),
+    "member": ("member", "admin"),
+    "worker": ("worker", "admin"),
+    "admin": ("admin",),
+}
+
+
+def new_secret() -> str:
+    return f"ds_{secrets.token_urlsafe(32)}"
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def issue(session: Session, name: str, role: Role, secret: str) -> Token:
+    token = Token(id=new_id("t"), name=name, role=role, digest=_digest(secret), created_at=now())
+    session.add(token)
+    return token
+
+
+def admit_first(session: Session, secret: str | None) -> None:
+    """Make the token that the API was given an admin's. One that was revoked stays revoked."""
+    if secret and not session.scalar(select(Token).filter_by(digest=_digest(secret))):
+        issue(session, "admin", "admin", secret)
+    if not session.scalar(select(Token).filter_by(role="admin", revoked_at=None).limit(1)):
+        raise DalSegnoError("there is no admin token; set DALSEGNO_TOKEN to a new, long, random one")
+
+
+def authorize(session: Session, secret: str | None, role: Role) -> Token:
+    if not secret:
+        raise Unauthorized("send a token, as 'Authorization: Bearer TOKEN'")
+    token = session.scalar(select(Token).filter_by(digest=_digest(secret), revoked_at=None))
+    if token is None:
+        raise Unauthorized("this token is unknown or revoked")
+    if token.role not in HOLDERS[role]:
+        raise Forbidden(f"this needs the role {role}, and the token's is {token.role}")
+    return token
+
+
+def revoke(session: Session, token_id: str) -> None:
+    token = session.get(Token, token_id)
+    if token is None:
+        raise NotFound(f"there is no token '{token_id}'")
+    token.revoked_at = token.revoked_at or now()
+    if not session.scalar(select(Token).filter_by(role="admin", revoked_at=None).limit(1)):
+        raise Conflict("this is the last admin token; make another first")

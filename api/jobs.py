@@ -1,0 +1,73 @@
+"""What runs, evaluations and probes have in common: being found, and joining the queue."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dalsegno.errors import Problem, SpecError
+from dalsegno.journal import JobKind
+from dalsegno.locations import outside_roots, within
+from dalsegno.spec import RunSpec, locations
+from dalsegno.spec.run import Resources
+
+from .refusals import Conflict, NotFound
+from .states import note
+from .tables import Job, new_id, now
+
+UNCHECKED = "waiting for a worker to check its paths"
+
+
+def find(session: Session, kind: JobKind, job_id: str, *, lock: bool = False) -> Job:
+    query = select(Job).where(Job.id == job_id, Job.kind == kind)
+    job = session.scalar(query.with_for_update(key_share=True) if lock else query)
+    if job is None:
+        raise NotFound(f"there is no {kind} '{job_id}'")
+    return job
+
+
+def repeated(session: Session, kind: JobKind, owner: str, key: str | None, request: Any) -> Job | None:
+    """The job that an earlier request with this idempotency key made."""
+    if key is None:
+        return None
+    job = session.scalar(select(Job).where(Job.kind == kind, Job.owner == owner, Job.idempotency_key == key))
+    if job and job.request != request:
+        raise Conflict(f"this Idempotency-Key made {kind} {job.id}, from another body")
+    return job
+
+
+def enqueue(session: Session, kind: JobKind, resources: Resources, *, checked: bool, **columns: Any) -> Job:
+    moment = now()
+    job = Job(
+        id=new_id(kind[0]),
+        kind=kind,
+        resources=resources.model_dump(),
+        state="queued",
+        reason="waiting to be scheduled" if checked else UNCHECKED,
+        checked=checked,
+        created_at=moment,
+        queued_at=moment,
+        moved_at=moment,
+        **columns,
+    )
+    session.add(job)
+    session.flush()
+    note(session, job, "submitted", f"submitted by {job.owner}")
+    return job
+
+
+def paths_to_check(kind: JobKind, spec: RunSpec) -> dict[str, str]:
+    return {
+        field: place for field, place in locations(spec).items() if kind == "run" or field.startswith("evaluation.")
+    }
+
+
+def refuse_outside(places: dict[str, str], roots: Sequence[str] | None) -> None:
+    """The nodes check again, since only they see where the links on their disks lead."""
+    if outside := [
+        Problem(field, outside_roots(place, roots)) for field, place in places.items() if not within(place, roots)
+    ]:
+        raise SpecError(*outside)

@@ -1,0 +1,113 @@
+"""Nodes, and how the control plane notices that one is gone.
+
+Leases run on the control plane's own uptime, so time during which the API or the database was down
+counts against none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+import dalsegno
+from dalsegno.protocol import Heartbeat, Order, Registration
+
+from . import attempts
+from .refusals import Conflict, NotFound
+from .tables import Clock, Node, Placement, now
+
+
+def tick_seconds(lease_seconds: float) -> float:
+    return min(1.0, lease_seconds / 10)
+
+
+def advance_clock(session: Session, moment: datetime, lease_seconds: float) -> float:
+    clock = session.get_one(Clock, 1)
+    gap = (moment - clock.ticked_at).total_seconds()
+    if gap > 0:  # another replica's clock may be ahead
+        clock.uptime += min(gap, lease_seconds / 4)
+    if not -lease_seconds < gap <= 0:
+        clock.ticked_at = moment
+    return clock.uptime
+
+
+def expire(session: Session, uptime: float, lease_seconds: float) -> None:
+    deadline = uptime - lease_seconds + tick_seconds(lease_seconds)  # the next tick would be too late
+    for node in session.scalars(select(Node).where(Node.state != "offline", Node.renewed < deadline)):
+        node.state = "offline"
+    open_placements = select(Placement).where(~Placement.released, Placement.outcome.is_(None))
+    for placement in session.scalars(open_placements.where(Placement.renewed < deadline)).all():
+        if placement.outcome is None:
+            attempts.lose(session, placement, f"node {placement.node} was silent for {lease_seconds:g} s")
+    unclaimed = open_placements.join(Node, Node.name == Placement.node).where(Placement.boot.is_(None))
+    for placement in session.scalars(unclaimed.where(Node.state != "ready")).all():
+        if placement.outcome is None:
+            attempts.order(session, placement.attempt, "stop", f"node {placement.node} left before it could start")
+
+
+def register(session: Session, message: Registration) -> None:
+    """A worker registers only after it has ended every process that its forerunner left."""
+    if message.version != dalsegno.__version__:
+        raise Conflict(f"the worker has version {message.version} and the API {dalsegno.__version__}; make them equal")
+    node = session.get(Node, message.node) or Node(name=message.node)
+    for column in ("boot", "address", "slots", "gpus", "gpu_model"):
+        setattr(node, column, getattr(message, column))
+    node.state, node.renewed, node.seen_at = "ready", session.get_one(Clock, 1).uptime, now()
+    session.add(node)
+    for placement in _held(session, node.name):
+        if placement.boot != message.boot and not placement.released:
+            attempts.release(session, placement)
+            if placement.boot is None:
+                placement.outcome = {"kind": "stopped"}
+                attempts.order(session, placement.attempt, "stop", f"the worker of node {node.name} restarted")
+            elif placement.outcome is None:
+                attempts.lose(session, placement, f"the worker of node {node.name} restarted")
+
+
+def heartbeat(session: Session, message: Heartbeat) -> dict[str, Order]:
+    """Renew what the worker really supervises, and return its orders."""
+    node = session.get(Node, message.node, with_for_update=True)
+    if node is None:
+        raise NotFound(f"node {message.node} is not registered")
+    if node.boot != message.boot:
+        raise Conflict(f"another worker has taken the name '{node.name}'")
+    uptime = session.get_one(Clock, 1).uptime
+    node.state, node.renewed, node.seen_at = message.state, uptime, now()
+
+    held = {placement.attempt_id: placement for placement in _held(session, node.name)}
+    orders: dict[str, Order] = {attempt_id: "drop" for attempt_id in message.supervising if attempt_id not in held}
+    for attempt_id, placement in held.items():
+        if placement.outcome is not None:
+            if attempt_id in message.gone:
+                attempts.release(session, placement)
+            else:
+                orders[attempt_id] = "drop"
+        elif attempt_id in message.supervising and placement.boot:
+            placement.renewed = uptime
+            if placement.attempt.order:
+                orders[attempt_id] = placement.attempt.order
+    return orders
+
+
+def drain(session: Session, node: Node, who: str) -> None:
+    """Its runs save and queue again. Its evaluations, which cannot save, are left to finish."""
+    node.draining = True
+    for placement in _held(session, node.name):
+        if placement.outcome is None and placement.attempt.order is None and placement.attempt.job.kind == "run":
+            attempts.order(session, placement.attempt, "stop", f"node {node.name} was drained by {who}")
+
+
+def forget(session: Session, node: Node) -> None:
+    held = _held(session, node.name)
+    if node.state != "offline" or any(placement.outcome is None for placement in held):
+        raise Conflict(f"node {node.name} is not offline; stop its worker first")
+    for placement in held:
+        attempts.release(session, placement)
+    session.delete(node)
+
+
+def _held(session: Session, node: str) -> Sequence[Placement]:
+    return session.scalars(select(Placement).where(~Placement.released, Placement.node == node)).all()

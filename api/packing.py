@@ -1,0 +1,78 @@
+"""Points as arrays: packed for storage, summarised, and put in buckets for a chart."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from dalsegno.schemas import Series
+
+# Both are stored formats.
+POINT = np.dtype([("step", "<i8"), ("value", "<f8"), ("revision", "<i8")])
+SPAN = np.dtype([("step", "<i8"), ("count", "<i4"), ("finite", "<i4"), ("mean", "<f8"), ("min", "<f8"), ("max", "<f8")])
+SPAN_POINTS = 64
+
+
+def merged(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """In order of step, with one point a step: the last one given."""
+    backwards = np.concatenate([np.empty(0, POINT), *parts])[::-1]
+    return backwards[np.unique(backwards["step"], return_index=True)[1]]
+
+
+def pack(points: np.ndarray) -> bytes:
+    """Steps and revisions are stored as differences, which compress to almost nothing."""
+    columns = (np.diff(points["step"], prepend=0), np.diff(points["revision"], prepend=0), points["value"])
+    return zlib.compress(b"".join(column.tobytes() for column in columns), 1)
+
+
+def unpack(packed: bytes) -> np.ndarray:
+    steps, revisions, values = np.frombuffer(zlib.decompress(packed), "<i8").reshape(3, -1)
+    points = np.empty(len(steps), POINT)
+    points["step"], points["revision"], points["value"] = steps.cumsum(), revisions.cumsum(), values.view("<f8")
+    return points
+
+
+def spans_of(points: np.ndarray) -> np.ndarray:
+    """Each point as a span of its own."""
+    spans = np.empty(len(points), SPAN)
+    finite = np.isfinite(points["value"])
+    spans["step"], spans["count"], spans["finite"] = points["step"], 1, finite
+    spans["mean"] = spans["min"] = spans["max"] = np.where(finite, points["value"], np.nan)
+    return spans
+
+
+def join(spans: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """One span for each run of spans that begins at one of `starts`."""
+    joined = np.empty(len(starts), SPAN)
+    joined["step"] = spans["step"][starts]
+    for column, combine in (("count", np.add), ("finite", np.add), ("min", np.fmin), ("max", np.fmax)):
+        joined[column] = combine.reduceat(spans[column], starts)
+    # Each mean is scaled before it is added, since a sum of finite values can overflow.
+    shares = spans["finite"] / np.repeat(joined["finite"].clip(min=1), np.diff(starts, append=len(spans)))
+    with np.errstate(over="ignore"):
+        means = np.add.reduceat(np.nan_to_num(spans["mean"]) * shares, starts)
+    joined["mean"] = means.clip(joined["min"], joined["max"])
+    return joined
+
+
+def summarise(points: np.ndarray) -> bytes:
+    return join(spans_of(points), np.arange(0, len(points), SPAN_POINTS)).tobytes()
+
+
+def exactly(points: np.ndarray) -> Series:
+    return Series.model_construct(steps=points["step"].tolist(), values=points["value"].tolist())
+
+
+def in_buckets(spans: np.ndarray, most: int) -> Series:
+    """At most `most` buckets of about equally many points."""
+    before = spans["count"].cumsum() - spans["count"]
+    buckets = join(spans, np.unique(before * most // spans["count"].sum(), return_index=True)[1])
+    return Series.model_construct(
+        steps=buckets["step"].tolist(),
+        values=buckets["mean"].tolist(),
+        min=buckets["min"].tolist(),
+        max=buckets["max"].tolist(),
+        nonfinite=(buckets["count"] - buckets["finite"]).tolist(),
+    )

@@ -1,0 +1,21 @@
+"""Why a request is refused. `problems.py` turns these into replies."""
+
+
+class Refusal(Exception):
+    status = 400
+
+
+class Unauthorized(Refusal):
+    status = 401
+
+
+class Forbidden(Refusal):
+    status = 403
+
+
+class NotFound(Refusal):
+    status = 404
+
+
+class Conflict(Refusal):
+    status = 409

@@ -1,0 +1,1 @@
+"""Thin routes: each finds its subject, calls one function and shows the result."""

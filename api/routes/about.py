@@ -1,0 +1,65 @@
+"""What the service says of itself: its health, its methods and its routes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from sqlalchemy import select
+
+from dalsegno import schemas
+from dalsegno.errors import suggest
+from dalsegno.spec import METHODS, spec_class
+
+from ..refusals import NotFound
+from ..tables import Clock
+from .inputs import VIEWER, TheService
+
+router = APIRouter(tags=["about"])
+log = logging.getLogger("dalsegno.api")
+
+
+@router.get("/healthz")
+async def health() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+def readiness(service: TheService, response: Response) -> schemas.Readiness:
+    """503 only without the database. While the broker or the store is down, workers must still reach the API."""
+
+    def status(name: str, check: Callable[[], object]) -> str:
+        try:
+            check()
+        except Exception as error:
+            log.warning("the %s is unavailable: %s", name, error)
+            return "unavailable"
+        return "ok"
+
+    with service.database.reading() as session:
+        database = status("database", lambda: session.execute(select(Clock.id)))
+    response.status_code = 200 if database == "ok" else 503
+    store = status("store", lambda: next(service.store.list("probes"), None))
+    return schemas.Readiness(database=database, broker=status("broker", service.broker.ping), store=store)
+
+
+@router.get("/openapi.json", dependencies=[VIEWER], include_in_schema=False)
+def openapi(request: Request) -> dict[str, Any]:
+    return request.app.openapi()
+
+
+@router.get("/methods", dependencies=[VIEWER])
+def list_methods() -> schemas.Page[schemas.MethodSummary]:
+    return schemas.Page(items=[schemas.MethodSummary(name=name, summary=spec_class(name).summary) for name in METHODS])
+
+
+@router.get("/methods/{name}", dependencies=[VIEWER])
+def get_method(name: str) -> schemas.Method:
+    if name not in METHODS:
+        raise NotFound(f"there is no method '{name}'; {suggest(name, METHODS)}")
+    kind = spec_class(name)
+    scores = {score: about._asdict() for score, about in kind.scores.items()}
+    about = {"name": name, "summary": kind.summary, "schema": kind.model_json_schema()}
+    return schemas.Method.model_validate(about | {"presets": kind.presets, "scores": scores})

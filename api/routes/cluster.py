@@ -1,0 +1,97 @@
+"""Nodes, and the probe that checks them together."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dalsegno import schemas
+from dalsegno.protocol import STORE_MARKER
+from dalsegno.spec.run import Resources
+
+from .. import controls, jobs, leases, views
+from ..refusals import Conflict, NotFound
+from ..tables import Attempt, Event, Hold, Node
+from .inputs import ADMIN, VIEWER, Admin, Paging, TheService
+
+router = APIRouter(tags=["cluster"], dependencies=[VIEWER])
+
+
+def _find(session: Session, name: str) -> Node:
+    node = session.get(Node, name)
+    if node is None:
+        raise NotFound(f"there is no node '{name}'")
+    return node
+
+
+def _holders(session: Session) -> dict[tuple[str, str, int], str]:
+    holds = session.execute(select(Hold.node, Hold.kind, Hold.device, Attempt.job_id).join(Attempt))
+    return {(node, kind, device): job_id for node, kind, device, job_id in holds}
+
+
+@router.get("/nodes")
+def list_nodes(service: TheService, paging: Paging) -> schemas.Page[schemas.Node]:
+    with service.database.reading() as session:
+        holders = _holders(session)
+        return paging.page(session, select(Node), Node.name, lambda node: views.node(node, holders))
+
+
+@router.post("/nodes/{name}/drain")
+def drain_node(service: TheService, who: Admin, name: str) -> schemas.Node:
+    with service.deciding() as session:
+        leases.drain(session, node := _find(session, name), who)
+        return views.node(node, _holders(session))
+
+
+@router.delete("/nodes/{name}/drain", dependencies=[ADMIN])
+def undrain_node(service: TheService, name: str) -> schemas.Node:
+    with service.deciding() as session:
+        node = _find(session, name)
+        node.draining = False
+        return views.node(node, _holders(session))
+
+
+@router.delete("/nodes/{name}", status_code=204, dependencies=[ADMIN])
+def forget_node(service: TheService, name: str) -> None:
+    with service.deciding() as session:
+        leases.forget(session, _find(session, name))
+
+
+@router.post("/probes", status_code=201)
+def start_probe(service: TheService, who: Admin) -> schemas.Probe:
+    """Queue a job on the ready nodes with a free device, GPUs if any, that checks each and runs an all-reduce."""
+    try:
+        service.store.write(STORE_MARKER, b"")
+    except OSError as error:
+        raise Conflict(f"the API cannot write to the store: {error}") from None
+    with service.deciding() as session:
+        holders = _holders(session)
+        ready = [
+            views.node(node, holders) for node in session.scalars(select(Node).filter_by(state="ready", draining=False))
+        ]
+        for kind in ("cuda", "cpu"):
+            free = [sum(one.kind == kind and not one.job_id for one in node.devices) for node in ready]
+            if nodes := sum(count > 0 for count in free):
+                shape = {"nodes": nodes, "processes_per_node": min(max(free), 2) if nodes == 1 else 1, "device": kind}
+                resources = Resources.model_validate(
+                    shape | {"priority": -1000, "max_retries": 0, "start_seconds": 120}
+                )
+                return views.probe(
+                    jobs.enqueue(session, "probe", resources, checked=True, owner=who, request={}, spec={}), []
+                )
+    raise Conflict("no ready node has a free device")
+
+
+@router.get("/probes/{probe_id}")
+def get_probe(service: TheService, probe_id: str) -> schemas.Probe:
+    with service.database.reading() as session:
+        findings = session.scalars(select(Event.message).filter_by(job_id=probe_id, kind="notice").order_by(Event.id))
+        return views.probe(jobs.find(session, "probe", probe_id), list(findings))
+
+
+@router.post("/probes/{probe_id}/cancel")
+def cancel_probe(service: TheService, who: Admin, probe_id: str) -> schemas.Probe:
+    with service.deciding() as session:
+        controls.cancel(session, job := jobs.find(session, "probe", probe_id), who)
+        return views.probe(job, [])

@@ -1,0 +1,68 @@
+"""Evaluations, their scores and their samples."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
+from sqlalchemy import select
+from sqlalchemy.orm import selectinload
+
+from dalsegno import schemas
+
+from .. import controls, evaluations, jobs, views
+from ..refusals import NotFound
+from ..tables import Attempt, Job
+from .downloads import download
+from .inputs import VIEWER, IdempotencyKey, Member, Paging, TheService
+
+router = APIRouter(prefix="/evaluations", tags=["evaluations"], dependencies=[VIEWER])
+
+
+@router.post("", status_code=201)
+def request_evaluation(
+    service: TheService,
+    owner: Member,
+    body: schemas.NewEvaluation,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+) -> schemas.Evaluation:
+    with service.deciding() as session:
+        if job := jobs.repeated(session, "evaluation", owner, idempotency_key, body.model_dump()):
+            response.status_code = 200
+        return views.evaluation(
+            job or evaluations.request(session, body, service.settings.data_roots, owner, idempotency_key)
+        )
+
+
+@router.get("")
+def list_evaluations(
+    service: TheService, paging: Paging, run_id: str | None = None
+) -> schemas.Page[schemas.Evaluation]:
+    query = select(Job).filter_by(kind="evaluation", **({"run_id": run_id} if run_id else {}))
+    query = query.options(selectinload(Job.attempts).selectinload(Attempt.placements))
+    with service.database.reading() as session:
+        return paging.page(session, query, Job.number, views.evaluation, newest_first=True)
+
+
+@router.get("/{evaluation_id}")
+def get_evaluation(service: TheService, evaluation_id: str) -> schemas.Evaluation:
+    with service.database.reading() as session:
+        return views.evaluation(jobs.find(session, "evaluation", evaluation_id))
+
+
+@router.post("/{evaluation_id}/cancel")
+def cancel_evaluation(service: TheService, who: Member, evaluation_id: str) -> schemas.Evaluation:
+    with service.deciding() as session:
+        controls.cancel(session, job := jobs.find(session, "evaluation", evaluation_id), who)
+        return views.evaluation(job)
+
+
+@router.get("/{evaluation_id}/samples/{name}")
+def get_sample(service: TheService, evaluation_id: str, name: str) -> StreamingResponse:
+    with service.database.reading() as session:
+        job = jobs.find(session, "evaluation", evaluation_id)
+        sample = next((sample for sample in views.evaluation(job).samples if sample.name == name), None)
+        if sample is None:
+            raise NotFound(f"evaluation {evaluation_id} has no sample '{name}'")
+        key = f"{job.attempts[-1].prefix}/samples/{name}"
+    return download(service.store, key, sample.media_type)

@@ -1,0 +1,70 @@
+"""What a job has reported so far: metrics, logs and its timeline."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from sqlalchemy import select
+
+from dalsegno import schemas
+from dalsegno.errors import Problem, SpecError
+from dalsegno.journal import JobKind
+
+from .. import jobs, metrics
+from ..tables import Event, LogLine
+from .inputs import MEMBER, VIEWER, Paging, TheService, whole_number
+
+router = APIRouter(dependencies=[VIEWER])
+Bounded = Annotated[int | None, Query(ge=0, le=2**53)]
+
+
+@router.get("/runs/{run_id}/metrics", tags=["runs"], response_model_exclude_none=True)
+def get_metrics(
+    service: TheService,
+    run_id: str,
+    names: Annotated[str | None, Query(description="Comma-separated. Default: all.")] = None,
+    from_step: Bounded = None,
+    to_step: Bounded = None,
+    max_points: Annotated[int, Query(ge=1, le=1_000_000)] = 1000,
+    cursor: Annotated[str | None, Query(description="From an earlier reply: only what is new since.")] = None,
+) -> schemas.Metrics:
+    wanted = [name.strip() for name in names.split(",") if name.strip()] if names else None
+    first, last = from_step or 0, metrics.LAST_STEP if to_step is None else to_step
+    since = whole_number(cursor) if cursor else None
+    with service.database.reading() as session:
+        return metrics.read(session, jobs.find(session, "run", run_id), wanted, first, last, max_points, since)
+
+
+@router.post("/runs/{run_id}/metrics", tags=["runs"], dependencies=[MEMBER])
+def add_metrics(service: TheService, run_id: str, body: schemas.NewMetrics) -> schemas.Written:
+    for name, points in body.series.items():
+        if len(points.steps) != len(points.values):
+            raise SpecError(Problem(f"series.{name}", f"{len(points.steps)} steps, but {len(points.values)} values"))
+    columns = {name: (points.steps, points.values) for name, points in body.series.items()}
+    with service.database.recording() as session:
+        metrics.append(session, jobs.find(session, "run", run_id, lock=True), columns, by_trainer=False)
+    return schemas.Written(points=sum(len(steps) for steps, _ in columns.values()))
+
+
+def _add_logs_and_events(kind: JobKind) -> None:
+    @router.get(f"/{kind}s/{{job_id}}/logs", tags=[f"{kind}s"], name=f"get_{kind}_logs")
+    def logs(
+        service: TheService, job_id: str, paging: Paging, attempt: Bounded = None, rank: Bounded = None
+    ) -> schemas.Page[schemas.LogLine]:
+        equal = {"job_id": job_id, "attempt": attempt, "rank": rank}
+        query = select(LogLine).filter_by(**{column: value for column, value in equal.items() if value is not None})
+        with service.database.reading() as session:
+            jobs.find(session, kind, job_id)
+            return paging.page(session, query, LogLine.id, lambda row: schemas.LogLine.model_validate(vars(row)))
+
+    @router.get(f"/{kind}s/{{job_id}}/events", tags=[f"{kind}s"], name=f"get_{kind}_events")
+    def events(service: TheService, job_id: str, paging: Paging) -> schemas.Page[schemas.Event]:
+        query = select(Event).filter_by(job_id=job_id)
+        with service.database.reading() as session:
+            jobs.find(session, kind, job_id)
+            return paging.page(session, query, Event.id, lambda row: schemas.Event.model_validate(vars(row)))
+
+
+_add_logs_and_events("run")
+_add_logs_and_events("evaluation")

@@ -1,0 +1,74 @@
+"""What routes take besides their bodies: the service, the caller, and a page."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Header, Query, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from sqlalchemy import Select
+from sqlalchemy.orm import InstrumentedAttribute, Session
+
+from dalsegno.errors import Problem, SpecError
+from dalsegno.schemas import Page, Role
+
+from .. import auth
+from ..service import Service
+
+Item = TypeVar("Item")
+_bearer = HTTPBearer(auto_error=False)
+
+
+async def _service(request: Request) -> Service:
+    return request.app.state.service
+
+
+TheService = Annotated[Service, Depends(_service)]
+
+
+def _caller(role: Role) -> Any:
+    def name(service: TheService, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> str:
+        with service.database.reading() as session:
+            return auth.authorize(session, bearer.credentials if bearer else None, role).name
+
+    return Depends(name)
+
+
+VIEWER, MEMBER, WORKER, ADMIN = _caller("viewer"), _caller("member"), _caller("worker"), _caller("admin")
+Member = Annotated[str, MEMBER]
+Admin = Annotated[str, ADMIN]
+IdempotencyKey = Annotated[str | None, Header(max_length=255, description="Repeating it gives the same result.")]
+
+
+@dataclass
+class _Paging:
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100
+    cursor: Annotated[str | None, Query(description="`next_cursor` of the page before.")] = None
+
+    def page(
+        self,
+        session: Session,
+        query: Select[Any],
+        key: InstrumentedAttribute[Any],
+        show: Callable[[Any], Item],
+        *,
+        newest_first: bool = False,
+    ) -> Page[Item]:
+        """Pages go by a unique key, so rows that arrive in between shift nothing."""
+        if self.cursor is not None:
+            after = self.cursor if key.type.python_type is str else whole_number(self.cursor)
+            query = query.where(key < after if newest_first else key > after)
+        rows = session.scalars(query.order_by(key.desc() if newest_first else key).limit(self.limit + 1)).all()
+        more = str(getattr(rows[-2], key.key)) if len(rows) > self.limit else None
+        return Page(items=[show(row) for row in rows[: self.limit]], next_cursor=more)
+
+
+Paging = Annotated[_Paging, Depends()]
+
+
+def whole_number(cursor: str) -> int:
+    if not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 19):
+        raise SpecError(Problem("cursor", "pass back a cursor that this route gave"))
+    return int(cursor)

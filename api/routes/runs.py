@@ -1,0 +1,125 @@
+"""Submitting, finding and controlling runs."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from sqlalchemy import or_, select
+from sqlalchemy.orm import selectinload
+
+from dalsegno import documents, schemas
+from dalsegno.errors import DalSegnoError, Problem, SpecError
+
+from .. import controls, jobs, submissions, views
+from ..tables import Attempt, Job, Tag
+from .inputs import MEMBER, VIEWER, IdempotencyKey, Member, Paging, TheService
+
+router = APIRouter(prefix="/runs", tags=["runs"], dependencies=[VIEWER])
+MAX_SPEC = 256 << 10
+_SPEC_BODY = {
+    "required": True,
+    "description": "A run spec; `GET /methods/{name}` has its schema.",
+    "content": {media: {"schema": {"type": "object"}} for media in ("application/json", "application/yaml")},
+}
+
+
+async def _spec_bytes(request: Request) -> bytes:
+    body = await request.body()
+    if len(body) > MAX_SPEC:
+        raise HTTPException(413, f"a spec may hold at most {MAX_SPEC >> 10} KiB")
+    return body
+
+
+def _document(body: Annotated[bytes, Depends(_spec_bytes)]) -> Any:
+    try:
+        text = documents.decode(body, "the spec")
+    except DalSegnoError as error:
+        raise SpecError(Problem("", str(error))) from None
+    return documents.parse(text, "the spec")
+
+
+@router.post("", status_code=201, openapi_extra={"requestBody": _SPEC_BODY})
+def submit_run(
+    service: TheService,
+    owner: Member,
+    document: Annotated[Any, Depends(_document)],
+    response: Response,
+    dry_run: bool = False,
+    idempotency_key: IdempotencyKey = None,
+) -> schemas.Run | schemas.DryRun:
+    response.status_code = 200
+    with service.database.reading() as session:
+        if not dry_run and (job := jobs.repeated(session, "run", owner, idempotency_key, document)):
+            return views.run(job)
+    examined = submissions.examine(service.database, document, service.settings.data_roots)
+    if dry_run:
+        spec, warnings = examined.resolved
+        return schemas.DryRun(
+            spec=spec.model_dump(mode="json"),
+            warnings=list(map(str, warnings)),
+            parameters=spec.parameter_count(),
+            global_batch=spec.train.micro_batches * spec.train.micro_batch_size,
+        )
+    with service.deciding() as session:
+        if not (job := jobs.repeated(session, "run", owner, idempotency_key, document)):
+            job = submissions.create(session, document, examined, owner, idempotency_key)
+            response.status_code, response.headers["Location"] = 201, f"/runs/{job.id}"
+        return views.run(job)
+
+
+@router.get("")
+def list_runs(
+    service: TheService,
+    paging: Paging,
+    state: Annotated[list[schemas.State] | None, Query()] = None,
+    method: str | None = None,
+    project: str | None = None,
+    owner: str | None = None,
+    tag: Annotated[list[str] | None, Query(max_length=50)] = None,
+    q: Annotated[str | None, Query(description="Part of a name or id.")] = None,
+) -> schemas.Page[schemas.Run]:
+    equal = {"kind": "run", "method": method, "project": project, "owner": owner}
+    query = select(Job).filter_by(**{column: value for column, value in equal.items() if value is not None})
+    if state:
+        query = query.where(Job.state.in_(state))
+    for one in tag or []:
+        query = query.where(Job.id.in_(select(Tag.job_id).where(Tag.tag == one)))
+    if q:
+        query = query.where(or_(Job.name.icontains(q, autoescape=True), Job.id.icontains(q, autoescape=True)))
+    query = query.options(selectinload(Job.attempts).selectinload(Attempt.placements), selectinload(Job.series))
+    with service.database.reading() as session:
+        return paging.page(session, query, Job.number, lambda job: views.run(job, in_list=True), newest_first=True)
+
+
+@router.get("/{run_id}")
+def get_run(service: TheService, run_id: str) -> schemas.Run:
+    with service.database.reading() as session:
+        return views.run(jobs.find(session, "run", run_id))
+
+
+@router.post("/{run_id}/cancel")
+def cancel_run(service: TheService, who: Member, run_id: str) -> schemas.Run:
+    with service.deciding() as session:
+        controls.cancel(session, job := jobs.find(session, "run", run_id), who)
+        return views.run(job)
+
+
+@router.post("/{run_id}/pause")
+def pause_run(service: TheService, who: Member, run_id: str) -> schemas.Run:
+    with service.deciding() as session:
+        controls.pause(session, job := jobs.find(session, "run", run_id), who)
+        return views.run(job)
+
+
+@router.post("/{run_id}/resume")
+def resume_run(service: TheService, who: Member, run_id: str, body: schemas.Resumption | None = None) -> schemas.Run:
+    with service.deciding() as session:
+        controls.resume(session, job := jobs.find(session, "run", run_id), who, body.resources if body else None)
+        return views.run(job)
+
+
+@router.delete("/{run_id}", status_code=204, dependencies=[MEMBER])
+def delete_run(service: TheService, run_id: str) -> None:
+    with service.deciding() as session:
+        controls.delete(session, jobs.find(session, "run", run_id))

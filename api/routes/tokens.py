@@ -1,0 +1,36 @@
+"""Tokens, for admins."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter
+from sqlalchemy import select
+
+from dalsegno import schemas
+
+from .. import auth
+from ..tables import Token
+from .inputs import ADMIN, Paging, TheService
+
+router = APIRouter(prefix="/tokens", tags=["tokens"], dependencies=[ADMIN])
+
+
+@router.post("", status_code=201)
+def create_token(service: TheService, body: schemas.NewToken) -> schemas.IssuedToken:
+    secret = auth.new_secret()
+    with service.database.deciding() as session:
+        return schemas.IssuedToken.model_validate(
+            vars(auth.issue(session, body.name, body.role, secret)) | {"token": secret}
+        )
+
+
+@router.get("")
+def list_tokens(service: TheService, paging: Paging) -> schemas.Page[schemas.Token]:
+    query = select(Token).filter_by(revoked_at=None)
+    with service.database.reading() as session:
+        return paging.page(session, query, Token.id, lambda row: schemas.Token.model_validate(vars(row)))
+
+
+@router.delete("/{token_id}", status_code=204)
+def revoke_token(service: TheService, token_id: str) -> None:
+    with service.database.deciding() as session:
+        auth.revoke(session, token_id)

@@ -1,0 +1,354 @@
+"""The database. Its constraints hold the invariants, so that no bug in the code can break them."""
+
+from __future__ import annotations
+
+import secrets
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Literal, get_args
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    CheckConstraint,
+    DateTime,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from dalsegno.journal import JobKind
+from dalsegno.protocol import Order
+from dalsegno.schemas import Role, State
+
+_ALPHABET = "abcdefghjkmnpqrstuvwxyz23456789"  # nothing that reads as something else
+Serial = BigInteger().with_variant(Integer(), "sqlite")
+
+
+def new_id(letter: str) -> str:
+    return letter + "".join(secrets.choice(_ALPHABET) for _ in range(9))
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite would hand it back without its zone."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: object) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ck": "ck_%(table_name)s_%(constraint_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        int: BigInteger,
+        float: Double,
+        datetime: Moment,
+        Literal: Text,
+        dict[str, Any]: JSON(none_as_null=True),
+        list[Any]: JSON(none_as_null=True),
+    }
+
+
+def _of(column: str, **options: Any) -> Any:
+    """A reference to the row that this one belongs to, and is deleted with."""
+    return mapped_column(ForeignKey(column, ondelete="CASCADE"), **options)
+
+
+def _only_one(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, unique=True, sqlite_where=text(where), postgresql_where=text(where))
+
+
+class Token(Base):
+    __tablename__ = "tokens"
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    role: Mapped[Role]
+    digest: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    revoked_at: Mapped[datetime | None]
+
+
+class Clock(Base):
+    """One row: for how many seconds the control plane has been up, in all. Leases are measured by it."""
+
+    __tablename__ = "clock"
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    uptime: Mapped[float]
+    ticked_at: Mapped[datetime]
+
+
+class Node(Base):
+    __tablename__ = "nodes"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    boot: Mapped[str]
+    address: Mapped[str]
+    slots: Mapped[int]
+    gpus: Mapped[int]
+    gpu_model: Mapped[str | None]
+    state: Mapped[Literal["ready", "leaving", "offline"]]
+    draining: Mapped[bool] = mapped_column(default=False)
+    renewed: Mapped[float]  # on the clock above
+    seen_at: Mapped[datetime]
+
+
+class Job(Base):
+    """A run, an evaluation or a probe: all that the scheduler places."""
+
+    __tablename__ = "jobs"
+    __table_args__ = (
+        CheckConstraint(f"state IN {get_args(State)}", "state"),
+        UniqueConstraint("owner", "kind", "idempotency_key"),
+        Index(None, "kind", "number"),
+    )
+    number: Mapped[int] = mapped_column(Serial, primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    kind: Mapped[JobKind]
+    owner: Mapped[str]
+    idempotency_key: Mapped[str | None]
+    request: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # as it was submitted
+    spec: Mapped[dict[str, Any]]
+    resources: Mapped[dict[str, Any]]
+
+    state: Mapped[State] = mapped_column(index=True)
+    requested: Mapped[Literal["cancel", "pause"] | None]
+    reason: Mapped[str | None]
+    error: Mapped[dict[str, Any] | None]
+    failures: Mapped[int] = mapped_column(default=0)  # since the last checkpoint
+    checked: Mapped[bool]  # a worker has found its paths
+    check_sent_at: Mapped[datetime | None]
+    created_at: Mapped[datetime]
+    queued_at: Mapped[datetime]  # its place in the queue, which a fault or a preemption does not cost it
+    not_before: Mapped[datetime | None]
+    moved_at: Mapped[datetime]
+    paused_seconds: Mapped[float] = mapped_column(default=0.0)
+    # What a run starts from, or what an evaluation scores. It is no foreign key, since lineage outlives the parent.
+    checkpoint_id: Mapped[str | None] = mapped_column(index=True)
+
+    name: Mapped[str | None]
+    method: Mapped[str | None]
+    project: Mapped[str | None]
+    warnings: Mapped[list[Any]] = mapped_column(default=list)
+    step: Mapped[int] = mapped_column(default=0)
+    total_steps: Mapped[int | None]
+    parameters: Mapped[int | None]
+    trainable_parameters: Mapped[int | None]
+    data: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    revision: Mapped[int] = mapped_column(default=0)  # of its metrics
+
+    run_id: Mapped[str | None] = _of("jobs.id", index=True)  # of an evaluation
+    automatic: Mapped[bool] = mapped_column(default=False)
+    result: Mapped[dict[str, Any] | None]
+
+    attempts: Mapped[list[Attempt]] = relationship(
+        back_populates="job", order_by="Attempt.number", passive_deletes="all"
+    )
+    series: Mapped[list[Series]] = relationship(order_by="Series.name", passive_deletes="all")
+
+    @property
+    def live_attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts and self.attempts[-1].ended_at is None else None
+
+
+class Tag(Base):
+    __tablename__ = "tags"
+    job_id: Mapped[str] = _of("jobs.id", primary_key=True)
+    tag: Mapped[str] = mapped_column(primary_key=True, index=True)
+
+
+class Attempt(Base):
+    __tablename__ = "attempts"
+    __table_args__ = (
+        UniqueConstraint("job_id", "number"),
+        _only_one("one_live_attempt_a_job", "job_id", where="ended_at IS NULL"),
+    )
+    id: Mapped[str] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = _of("jobs.id")
+    number: Mapped[int]
+    device: Mapped[Literal["cpu", "cuda"]]
+    prefix: Mapped[str]  # in the store
+    master_port: Mapped[int | None]
+    checkpoint_id: Mapped[str | None]  # that it loads
+    order: Mapped[Order | None]
+    order_reason: Mapped[str | None]
+    first_step: Mapped[int | None]
+    last_step: Mapped[int | None]
+    started_at: Mapped[datetime]
+    training_from: Mapped[datetime | None]
+    training_until: Mapped[datetime | None]
+    kept_until: Mapped[datetime | None]  # its work up to here is in a checkpoint
+    blocked_seconds: Mapped[float] = mapped_column(default=0.0)
+    ended_at: Mapped[datetime | None]
+    end_reason: Mapped[str | None]
+
+    job: Mapped[Job] = relationship(back_populates="attempts")
+    placements: Mapped[list[Placement]] = relationship(
+        back_populates="attempt", order_by="Placement.node_rank", passive_deletes="all"
+    )
+
+    @property
+    def ranks(self) -> int:
+        return len(self.placements) * len(self.placements[0].devices)
+
+
+class Placement(Base):
+    """An attempt's share of one node."""
+
+    __tablename__ = "placements"
+    __table_args__ = (Index(None, "released", "node"),)
+    attempt_id: Mapped[str] = _of("attempts.id", primary_key=True)
+    node: Mapped[str] = mapped_column(primary_key=True)
+    node_rank: Mapped[int]
+    devices: Mapped[list[Any]]
+    sent_at: Mapped[datetime | None]
+    boot: Mapped[str | None]  # of the worker that claimed it
+    renewed: Mapped[float | None]  # its lease, on the clock above
+    outcome: Mapped[dict[str, Any] | None]
+    released: Mapped[bool] = mapped_column(default=False)  # the node has none of its processes
+
+    attempt: Mapped[Attempt] = relationship(back_populates="placements")
+
+
+class Hold(Base):
+    """Its primary key is what lets a device have only one holder."""
+
+    __tablename__ = "holds"
+    node: Mapped[str] = _of("nodes.name", primary_key=True)
+    kind: Mapped[str] = mapped_column(primary_key=True)
+    device: Mapped[int] = mapped_column(primary_key=True)
+    attempt_id: Mapped[str] = _of("attempts.id", index=True)
+
+
+class Stream(Base):
+    """How many records of one of an attempt's files have been taken in."""
+
+    __tablename__ = "streams"
+    attempt_id: Mapped[str] = _of("attempts.id", primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    count: Mapped[int]
+
+
+class Event(Base):
+    __tablename__ = "events"
+    __table_args__ = (Index(None, "job_id", "id"),)
+    id: Mapped[int] = mapped_column(Serial, primary_key=True)
+    job_id: Mapped[str] = _of("jobs.id")
+    time: Mapped[datetime] = mapped_column(default=now)
+    kind: Mapped[str]
+    message: Mapped[str]
+
+
+class LogLine(Base):
+    __tablename__ = "log_lines"
+    __table_args__ = (Index(None, "job_id", "id"),)
+    id: Mapped[int] = mapped_column(Serial, primary_key=True)
+    job_id: Mapped[str] = _of("jobs.id")
+    time: Mapped[datetime]
+    attempt: Mapped[int]
+    rank: Mapped[int | None]
+    text: Mapped[str]
+
+
+class Series(Base):
+    __tablename__ = "series"
+    __table_args__ = (UniqueConstraint("job_id", "name"),)
+    id: Mapped[int] = mapped_column(Serial, primary_key=True)
+    job_id: Mapped[str] = _of("jobs.id")
+    name: Mapped[str]
+    is_trainers: Mapped[bool]
+    sealed_to: Mapped[int]  # points up to this step are in chunks, and later ones in the tail
+    tail_writes: Mapped[int]
+    last_step: Mapped[int | None]
+    last_value: Mapped[float | None]  # None is NaN, here and in the tail, since SQLite has no other way
+
+
+class Point(Base):
+    """The tail of a series."""
+
+    __tablename__ = "points"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+    series_id: Mapped[int] = _of("series.id", primary_key=True)
+    step: Mapped[int] = mapped_column(primary_key=True)
+    value: Mapped[float | None]
+    revision: Mapped[int]
+
+
+class Chunk(Base):
+    """A sealed stretch of a series, packed by `packing.py`."""
+
+    __tablename__ = "chunks"
+    series_id: Mapped[int] = _of("series.id", primary_key=True)
+    first_step: Mapped[int] = mapped_column(primary_key=True)
+    last_step: Mapped[int]
+    count: Mapped[int]
+    revision: Mapped[int]  # of its newest point
+    summary: Mapped[bytes]
+    points: Mapped[bytes]
+
+
+class Rewind(Base):
+    """At this revision, the trainer's points past this step were withdrawn."""
+
+    __tablename__ = "rewinds"
+    job_id: Mapped[str] = _of("jobs.id", primary_key=True)
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    step: Mapped[int]
+
+
+class Checkpoint(Base):
+    """To users only a committed one exists."""
+
+    __tablename__ = "checkpoints"
+    __table_args__ = (
+        UniqueConstraint("attempt_id", "step"),
+        _only_one("one_checkpoint_a_step", "run_id", "step", where="status = 'committed'"),
+    )
+    id: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[str] = _of("jobs.id", index=True)
+    attempt_id: Mapped[str] = _of("attempts.id")
+    step: Mapped[int]
+    status: Mapped[Literal["uploading", "committed", "abandoned", "damaged", "deleted"]]
+    key: Mapped[str]
+    parts: Mapped[dict[str, Any]]  # the files, by rank
+    pinned: Mapped[bool] = mapped_column(default=False)
+    saved_at: Mapped[datetime]
+
+    aliases: Mapped[list[Alias]] = relationship(
+        back_populates="checkpoint", order_by="Alias.name", passive_deletes="all"
+    )
+
+
+class Alias(Base):
+    __tablename__ = "aliases"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    checkpoint_id: Mapped[str] = mapped_column(ForeignKey("checkpoints.id"), index=True)
+
+    checkpoint: Mapped[Checkpoint] = relationship(back_populates="aliases")
+
+
+class Garbage(Base):
+    """A folder of the store that is to be deleted, outside any transaction."""
+
+    __tablename__ = "garbage"
+    id: Mapped[int] = mapped_column(Serial, primary_key=True)
+    key: Mapped[str]

@@ -1,0 +1,155 @@
+"""Commands for whoever runs the cluster: nodes, tokens and `doctor`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from .. import schemas
+from ..errors import ApiError
+from .arguments import AsJson
+from .calls import call, connect
+from .display import ago, console, errors, plain, table
+
+commands = typer.Typer()
+PANEL = "Cluster"
+NodeName = Annotated[str, typer.Argument(metavar="NODE")]
+
+
+def _use(node: schemas.Node, kind: str) -> str:
+    devices = [device for device in node.devices if device.kind == kind]
+    return f"{sum(bool(device.job_id) for device in devices)}/{len(devices)}" if devices else ""
+
+
+def _show_nodes(listed: list[schemas.Node]) -> None:
+    rows = (
+        (
+            node.name,
+            node.state,
+            f"{_use(node, 'cuda')} {node.gpu_model or ''}",
+            _use(node, "cpu"),
+            " ".join(dict.fromkeys(device.job_id for device in node.devices if device.job_id)),
+            ago(node.seen_at),
+        )
+        for node in listed
+    )
+    table(("node", "state", "GPUs held", "slots held", "by", "seen"), rows)
+
+
+@commands.command(rich_help_panel=PANEL)
+def nodes(
+    forget: Annotated[
+        str | None, typer.Option(metavar="NODE", help="First remove a node that is gone for good.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the nodes, and who holds their devices."""
+    if forget:
+        connect().forget_node(forget)
+    page = call(schemas.Page[schemas.Node], "GET", "/nodes", as_json, params={"limit": 10_000})
+    if not as_json:
+        _show_nodes(page.items)
+
+
+@commands.command(rich_help_panel=PANEL)
+def drain(
+    name: NodeName,
+    undo: Annotated[bool, typer.Option("--undo", help="Let it take jobs again.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Empty a node: its runs save and go elsewhere, and it gets no new jobs."""
+    node = call(schemas.Node, "DELETE" if undo else "POST", ("nodes", name, "drain"), as_json)
+    if not as_json:
+        _show_nodes([node])
+
+
+tokens = typer.Typer()
+commands.add_typer(tokens, name="tokens", rich_help_panel=PANEL)
+
+
+@tokens.callback(invoke_without_command=True)
+def list_tokens(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the tokens, or create or revoke one."""
+    if context.invoked_subcommand is None:
+        page = call(schemas.Page[schemas.Token], "GET", "/tokens", as_json, params={"limit": 10_000})
+        if not as_json:
+            table(
+                ("id", "name", "role", "age"), ((one.id, one.name, one.role, ago(one.created_at)) for one in page.items)
+            )
+
+
+@tokens.command()
+def create(
+    name: str,
+    role: Annotated[str, typer.Option(help="viewer, member, worker or admin.")] = "member",
+    as_json: AsJson = False,
+) -> None:
+    """Make a token and print it, this once."""
+    issued = call(schemas.IssuedToken, "POST", "/tokens", as_json, json={"name": name, "role": role})
+    if not as_json:
+        errors.print(f"Made the {issued.role} token {issued.id}; it is not shown again.")
+        console.print(issued.token)
+
+
+@tokens.command()
+def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+    """Revoke a token. Runs that it submitted go on."""
+    connect().revoke_token(token_id)
+    console.print(f"Revoked {token_id}")
+
+
+@commands.command(rich_help_panel=PANEL)
+def doctor(timeout: Annotated[float, typer.Option(help="Seconds to wait for the nodes.")] = 180) -> None:
+    """Check the database, broker, store and data roots, and run an all-reduce across the nodes. Needs an admin."""
+    is_well = True
+    for subject, is_ok, detail in _examine(timeout):
+        is_well &= is_ok
+        console.print(
+            Text.assemble(
+                ("ok    ", "green") if is_ok else ("FAIL  ", "red"), f"{subject:<10} {plain(detail)}".rstrip()
+            )
+        )
+    if not is_well:
+        raise typer.Exit(1)
+
+
+def _examine(timeout: float) -> Iterator[tuple[str, bool, str]]:
+    client = connect()
+    try:
+        readiness = call(schemas.Readiness, "GET", "/readyz", False)
+    except ApiError as error:
+        is_database = error.status == 503
+        yield ("database", False, "the API cannot reach it") if is_database else ("api", False, str(error))
+        return
+    yield "api", True, client.transport.url
+    for subject, status in readiness.model_dump().items():
+        yield subject, status == "ok", "" if status == "ok" else "the API cannot reach it; its log says why"
+    try:
+        listed = client.nodes()
+        away = [f"{node.name} is {node.state}" for node in listed if node.state != "ready"]
+        yield "nodes", len(away) < len(listed), ", ".join([f"{len(listed) - len(away)} ready", *away])
+        probe = call(schemas.Probe, "POST", "/probes", False)
+    except ApiError as error:
+        yield "probe", False, str(error)
+        return
+    try:
+        *_, probe = client.follow(probe.id, timeout)
+    except TimeoutError as error:
+        client.transport.request("POST", f"/probes/{probe.id}/cancel")
+        yield (
+            "probe",
+            False,
+            f"{error}. Do the workers use the API's broker, and can they reach each other's --address?",
+        )
+        return
+    if probe.state != "succeeded":
+        yield "probe", False, str(probe.reason)
+        return
+    tried = probe.attempts[-1].nodes
+    yield "probe", True, f"broker, store and data roots work on {', '.join(tried)}"
+    yield "all-reduce", True, "; ".join(probe.findings)
+    if untried := [node.name for node in listed if node.state == "ready" and node.name not in tried]:
+        yield "untried", True, f"{', '.join(untried)}: no {probe.attempts[-1].device} device was free there"

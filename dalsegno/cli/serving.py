@@ -1,0 +1,185 @@
+"""Commands that run the service: whole with `up` and `demo`, or part by part for a cluster."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from pydantic import SecretStr
+
+from ..errors import DalSegnoError
+from ..extras import require
+from ..settings import Settings, read_settings
+from .display import console, errors
+
+commands = typer.Typer()
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")]
+SLOTS_HELP = "CPU processes that may train at once; they may exceed the cores."
+
+
+def _log_to_console(level: int = logging.INFO) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.WARNING)
+    logging.getLogger("dalsegno").setLevel(level)
+
+
+def _on_stop_signal(action: Callable[[], None]) -> None:
+    """The first signal asks nicely. Ctrl-C once more exits at once, and the jobs' keepers then end their ranks."""
+
+    def handle(*_: Any) -> None:
+        signal.signal(signal.SIGINT, lambda *_: os._exit(130))
+        threading.Thread(target=action).start()  # a handler must take no lock that the main thread may hold
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, handle)
+
+
+def _write_private(path: Path, text: str) -> None:
+    path.touch(0o600)
+    path.write_text(text + "\n")
+
+
+@contextmanager
+def local_stack(settings: Settings, port: int, slots: int) -> Iterator[tuple[str, Future[None]]]:
+    """The API and one worker, in this process. Gives the URL, and the worker's end to wait for."""
+    require("api", "worker")
+    from filelock import FileLock, Timeout
+
+    from dalsegno.api.app import create_app, listen, make_server
+    from dalsegno.api.auth import new_secret
+    from dalsegno.worker.agent import Agent
+
+    settings.home.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(settings.home / "up.lock", timeout=0).acquire()
+    except Timeout:
+        raise DalSegnoError(f"`dalsegno up` is already running in '{settings.home}'") from None
+    with lock, listen("127.0.0.1", port) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        token = settings.token.get_secret_value() if settings.token else settings.left_by_up("token") or new_secret()
+        settings = settings.model_copy(update={"url": url, "token": SecretStr(token)})
+        server = make_server(create_app(settings, migrate=True))
+        serving = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        serving.start()
+        agent, ended = Agent(settings, "local", slots, "127.0.0.1"), Future[None]()
+
+        def work() -> None:
+            try:
+                ended.set_result(agent.run())
+            except Exception as error:
+                ended.set_exception(error)
+
+        def leave() -> None:
+            errors.print("Stopping; running jobs save first. Ctrl-C again stops at once.")
+            agent.leave()
+
+        threading.Thread(target=work, daemon=True).start()
+        _on_stop_signal(leave)
+        try:
+            while not agent.is_registered.wait(0.05) and not ended.done():
+                pass
+            _write_private(settings.home / "token", token)
+            _write_private(settings.home / "url", url)
+            yield url, ended
+        finally:
+            agent.leave()
+            ended.result()
+            server.should_exit = True  # last, since the worker needs it to publish
+            serving.join()
+
+
+@commands.command(rich_help_panel="Start")
+def up(port: Port = 8000, slots: Annotated[int, typer.Option(min=0, help=SLOTS_HELP)] = 4) -> None:
+    """Run the API and one worker here. Ctrl-C checkpoints running jobs, and the next `up` resumes them."""
+    settings = read_settings()
+    _log_to_console()
+    with local_stack(settings, port, slots) as (url, ended):
+        console.print(f"Dal Segno is up at {url}. Other commands find it, and its token, in {settings.home}")
+        ended.result()
+
+
+@commands.command(rich_help_panel="Start")
+def demo(
+    method: Annotated[str, typer.Option(help="The method to train.")] = "audio_ssl",
+    exit_after: Annotated[bool, typer.Option("--exit", help="Stop the service once the run is evaluated.")] = False,
+) -> None:
+    """Start the service, train a tiny run on generated data, and print its scores."""
+    require("api", "worker")
+    import socket
+    import tempfile
+
+    from dalsegno.training.starters import write_starter
+
+    from ..client import Client
+    from ..spec import read_spec, spec_class
+    from .watching import watch_run
+
+    spec_class(method)
+    settings = read_settings()
+    _log_to_console(logging.WARNING)
+    with socket.socket() as probe:
+        port = 0 if probe.connect_ex(("127.0.0.1", 8000)) == 0 else 8000
+    with local_stack(settings, port, slots=4) as (url, ended), Client(url, settings.left_by_up("token")) as client:
+        (settings.home / "demos").mkdir(exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"{method}-", dir=settings.home / "demos"))
+        console.print(f"Dal Segno is up at {url}. Generating data in {folder}")
+        run = None
+        for spec in write_starter(method, folder):
+            run = client.submit(read_spec(spec, [f"init_from={run.id}:latest"] if run else []))
+            console.print(f"Submitted {spec.name} as run {run.id}, on 2 processes")
+            if not watch_run(client, run.id, interrupted=ended.done):
+                raise typer.Exit(1)
+        if run and not exit_after:
+            console.print(f"The service stays up until Ctrl-C. In another terminal, try: dalsegno show {run.id}")
+            ended.result()
+
+
+@commands.command(rich_help_panel="Cluster")
+def api(host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1", port: Port = 8000) -> None:
+    """Serve the API. Any number of replicas may share one database."""
+    require("api")
+    from dalsegno.api.app import create_app, listen, make_server
+
+    settings = read_settings()
+    if not settings.data_roots:
+        raise DalSegnoError("set DALSEGNO_DATA_ROOTS to the folders and s3:// prefixes that specs may read")
+    _log_to_console()
+    server, listener = make_server(create_app(settings)), listen(host, port)
+    console.print(f"The API is up at http://{host}:{listener.getsockname()[1]}")
+    server.run([listener])
+
+
+@commands.command(rich_help_panel="Cluster")
+def worker(
+    name: Annotated[str | None, typer.Option(help="Unique in the cluster. Default: the host's name.")] = None,
+    slots: Annotated[int | None, typer.Option(min=0, help=f"{SLOTS_HELP} Default: 4, or 0 beside GPUs.")] = None,
+    address: Annotated[str | None, typer.Option(metavar="IP", help="Where other nodes reach this one.")] = None,
+    idle_exit: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0, help="Exit after this long with no job.")
+    ] = None,
+) -> None:
+    """Offer this node's devices. SIGTERM, SIGUSR1 and Ctrl-C checkpoint its jobs and requeue them."""
+    require("worker")
+    from dalsegno.worker.agent import Agent
+
+    _log_to_console()
+    agent = Agent(read_settings(), name, slots, address)
+    _on_stop_signal(agent.leave)
+    agent.run(idle_exit)
+
+
+@commands.command(rich_help_panel="Cluster")
+def migrate() -> None:
+    """Create the database's tables, or bring them up to this version."""
+    require("api")
+    from dalsegno.api import schema
+    from dalsegno.api.database import Database
+
+    console.print(f"The database is at revision {schema.migrate(Database(read_settings().database_url))}")

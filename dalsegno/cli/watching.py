@@ -1,0 +1,92 @@
+"""Follows a run to its evaluation, with a progress bar in a terminal and plain lines elsewhere."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.text import Text
+
+from ..errors import ApiError
+from ..schemas import Evaluation, Job, Run
+from .display import console, duration, errors, plain, show_scores
+
+if TYPE_CHECKING:
+    from ..client import Client
+
+LINE_SECONDS = 10  # between lines of progress where there is no terminal
+BAR_WIDTH = 24
+
+
+def _status(run: Run) -> str:
+    if run.state != "running":
+        return plain(run.reason)[:70]
+    losses = [f"{name} {run.latest[name]:.4f}" for name in ("train/loss", "val/loss") if name in run.latest]
+    return "  ".join([*losses, f"{duration(run.eta_seconds)} left" if run.eta_seconds else ""])
+
+
+def _line(run: Run) -> str:
+    done = BAR_WIDTH * run.step // run.total_steps if run.total_steps else 0
+    return f"{run.state:<10} [{'#' * done:-<{BAR_WIDTH}}] {run.step}/{run.total_steps or '?'}  {_status(run)}".rstrip()
+
+
+def watch_run(
+    client: Client, run_id: str, out: Console = console, interrupted: Callable[[], bool] = lambda: False
+) -> bool:
+    """Whether the run, and the evaluation of its last checkpoint if it has one, succeeded."""
+    columns = (TextColumn("{task.description:<10}"), BarColumn(BAR_WIDTH), MofNCompleteColumn())
+    status = TextColumn("{task.fields[status]}", markup=False)
+    seen_event, shown, shown_at, checked_at = None, None, 0.0, 0.0
+    with Progress(*columns, status, console=out, disable=not out.is_terminal, refresh_per_second=4) as progress:
+        task = progress.add_task("", total=None, status="")
+        for run in client.follow(run_id):
+            progress.update(task, description=run.state, completed=run.step, total=run.total_steps, status=_status(run))
+            state, moment = (run.state, run.reason), time.monotonic()
+            if state != shown or moment - checked_at > 2:
+                checked_at = moment
+                with suppress(ApiError):  # `follow` decides when an outage has gone on too long
+                    for event in client.events(run_id, after=seen_event):
+                        seen_event = event.id
+                        if event.kind in ("data", "notice", "queued"):
+                            out.print(plain(event.message), style="yellow")
+            if not out.is_terminal and (state != shown or moment - shown_at > LINE_SECONDS):
+                out.print(_line(run))
+                shown_at = moment
+            shown = state
+            if interrupted():
+                return False
+    if run.state != "succeeded":
+        explain_end("run", run)
+        return False
+    evaluation = next((one for one in client.evaluations(run_id) if one.step == run.step), None)
+    return evaluation is None or watch_evaluation(client, evaluation, out, interrupted).state == "succeeded"
+
+
+def watch_evaluation(
+    client: Client, evaluation: Evaluation, out: Console = console, interrupted: Callable[[], bool] = lambda: False
+) -> Evaluation:
+    out.print(f"Evaluating step {evaluation.step} as {evaluation.id}")
+    with out.status("") as spinner:
+        for evaluation in client.follow(evaluation.id):  # noqa: B020 - each is a newer view of the same one
+            spinner.update(Text(plain(evaluation.reason or evaluation.state)))
+            if interrupted():
+                return evaluation
+    if evaluation.state != "succeeded":
+        explain_end("evaluation", evaluation)
+    elif out is console:
+        show_scores(evaluation.scores, evaluation.primary)
+        if evaluation.samples:
+            out.print(f"{len(evaluation.samples)} samples: dalsegno samples {evaluation.run_id} --out DIR")
+    return evaluation
+
+
+def explain_end(kind: str, job: Job) -> None:
+    errors.print(
+        f"{kind} {job.id} {'failed' if job.state == 'failed' else 'is ' + job.state}: {plain(job.reason)}", style="red"
+    )
+    if job.error and job.error.traceback:
+        errors.print(f"For the traceback: dalsegno logs {job.id}")

@@ -1,0 +1,251 @@
+"""The Python client. Its methods mirror the routes, and raise `ApiError` when the service refuses."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar, overload
+from urllib.parse import quote
+
+from pydantic import BaseModel
+
+from . import schemas
+from .errors import ApiError, DalSegnoError
+from .schemas import Checkpoint, Evaluation, Run
+from .store import open_store, replacing, sha256
+from .transport import Transport
+
+Body = TypeVar("Body", bound=BaseModel)
+SpecLike = Mapping[str, Any] | str | Path
+OUTAGE_SECONDS = 300  # that a wait sits out
+
+
+def route(*parts: str) -> str:
+    return "".join(f"/{quote(part, safe='@:')}" for part in parts)
+
+
+def job_route(job_id: str, *parts: str) -> str:
+    """An id's first letter says what it belongs to."""
+    return route({"e": "evaluations", "p": "probes"}.get(job_id[:1], "runs"), job_id, *parts)
+
+
+class Client:
+    """With no arguments it goes by `DALSEGNO_URL` and `DALSEGNO_TOKEN`, or else by what `dalsegno up` left."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 30) -> None:
+        self.transport = Transport(url, token, timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.transport.close()
+
+    # ---- Runs
+
+    def submit(self, spec: SpecLike, *, idempotency_key: str | None = None) -> Run:
+        """`spec` is a mapping or a spec file. A file's relative paths start at its folder."""
+        return self._call(Run, "POST", "/runs", content=_spec_body(spec), headers=_headers(idempotency_key))
+
+    def dry_run(self, spec: SpecLike) -> schemas.DryRun:
+        return self._call(
+            schemas.DryRun, "POST", "/runs", content=_spec_body(spec), headers=_headers(), params={"dry_run": True}
+        )
+
+    def runs(self, **filters: str | Sequence[str]) -> Iterator[Run]:
+        """Newest first. The filters are `state`, `method`, `project`, `owner`, `tag` and `q`."""
+        return self._pages(Run, "/runs", filters)
+
+    def run(self, run_id: str) -> Run:
+        return self._call(Run, "GET", route("runs", run_id))
+
+    def cancel(self, run_id: str) -> Run:
+        return self._call(Run, "POST", route("runs", run_id, "cancel"))
+
+    def pause(self, run_id: str) -> Run:
+        return self._call(Run, "POST", route("runs", run_id, "pause"))
+
+    def resume(self, run_id: str, resources: Mapping[str, Any] | None = None) -> Run:
+        return self._call(Run, "POST", route("runs", run_id, "resume"), json={"resources": resources})
+
+    def delete(self, run_id: str) -> None:
+        self.transport.request("DELETE", route("runs", run_id))
+
+    @overload
+    def wait(self, job: Evaluation, timeout: float | None = None) -> Evaluation: ...
+    @overload
+    def wait(self, job: Run | str, timeout: float | None = None) -> Run: ...
+    def wait(self, job: Run | Evaluation | str, timeout: float | None = None) -> Any:
+        """The run or evaluation once it has ended or is paused. Raises TimeoutError after `timeout` seconds."""
+        *_, last = self.follow(job if isinstance(job, str) else job.id, timeout)
+        return last
+
+    def follow(self, job_id: str, timeout: float | None = None) -> Iterator[Any]:
+        """The run or evaluation, again and again until it has ended or is paused. It outlasts an API restart."""
+        kinds: dict[str, type[schemas.Job]] = {"e": Evaluation, "p": schemas.Probe}
+        began, seen = time.monotonic(), None
+        while True:
+            try:
+                job = self._call(kinds.get(job_id[:1], Run), "GET", job_route(job_id))
+            except ApiError as error:
+                if not error.is_temporary or seen is None or time.monotonic() - seen > OUTAGE_SECONDS:
+                    raise
+            else:
+                seen = time.monotonic()
+                yield job
+                if job.state in (*schemas.ENDED, "paused"):
+                    return
+            waited = time.monotonic() - began
+            if timeout is not None and waited > timeout:
+                raise TimeoutError(f"{job_id} is still {job.state} after {timeout:g} s: {job.reason}")
+            time.sleep(min(0.25 + waited / 200, 2))
+
+    # ---- What they report
+
+    def metrics(
+        self,
+        run_id: str,
+        names: Sequence[str] | str | None = None,
+        *,
+        from_step: int | None = None,
+        to_step: int | None = None,
+        max_points: int | None = None,
+        cursor: str | None = None,
+    ) -> schemas.Metrics:
+        joined = names if names is None or isinstance(names, str) else ",".join(names)
+        params = {
+            "names": joined,
+            "from_step": from_step,
+            "to_step": to_step,
+            "max_points": max_points,
+            "cursor": cursor,
+        }
+        return self._call(schemas.Metrics, "GET", route("runs", run_id, "metrics"), params=params)
+
+    def add_metrics(self, run_id: str, series: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
+        """Add series of your own, each as `{"steps": [...], "values": [...]}`."""
+        body = schemas.NewMetrics.model_validate({"series": series}).model_dump_json()
+        self.transport.request("POST", route("runs", run_id, "metrics"), content=body, headers=_headers())
+
+    def logs(
+        self, job_id: str, *, attempt: int | None = None, rank: int | None = None, after: int | None = None
+    ) -> Iterator[schemas.LogLine]:
+        """Of a run or an evaluation. `after` is the id of the last line seen."""
+        params = {"attempt": attempt, "rank": rank, "cursor": after, "limit": 2000}
+        return self._pages(schemas.LogLine, job_route(job_id, "logs"), params)
+
+    def events(self, job_id: str, *, after: int | None = None) -> Iterator[schemas.Event]:
+        return self._pages(schemas.Event, job_route(job_id, "events"), {"cursor": after})
+
+    # ---- Checkpoints and evaluations
+
+    def checkpoints(self, run_id: str) -> list[Checkpoint]:
+        return list(self._pages(Checkpoint, route("runs", run_id, "checkpoints")))
+
+    def checkpoint(self, ref: str) -> Checkpoint:
+        return self._call(Checkpoint, "GET", route("checkpoints", ref))
+
+    def download(self, ref: str, folder: str | Path) -> Path:
+        """Fetch a checkpoint's files and verify them. Those that are already there are kept."""
+        checkpoint, local = self.checkpoint(ref), open_store(str(Path(folder).absolute()))
+        for file in checkpoint.files:
+            target = Path(local.uri(file.path))
+            if not (target.is_file() and sha256(target) == file.sha256):
+                with replacing(target) as scratch:
+                    self._fetch(route("checkpoints", checkpoint.id, "files", *file.path.split("/")), scratch)
+                    if sha256(scratch) != file.sha256:
+                        raise DalSegnoError(f"'{file.path}' of checkpoint {checkpoint.id} is damaged in the store")
+        return Path(local.url)
+
+    def pin(self, ref: str, pinned: bool = True) -> Checkpoint:
+        return self._call(Checkpoint, "PUT" if pinned else "DELETE", route("checkpoints", ref, "pin"))
+
+    def aliases(self) -> list[schemas.Alias]:
+        return list(self._pages(schemas.Alias, "/aliases"))
+
+    def alias(self, name: str, ref: str) -> schemas.Alias:
+        return self._call(schemas.Alias, "PUT", route("aliases", name), json={"checkpoint": ref})
+
+    def delete_alias(self, name: str) -> None:
+        self.transport.request("DELETE", route("aliases", name))
+
+    def evaluate(
+        self,
+        ref: str,
+        *,
+        data: str | list[Any] | None = None,
+        weights: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> Evaluation:
+        body = {"checkpoint": ref, "data": data, "weights": weights}
+        return self._call(Evaluation, "POST", "/evaluations", json=body, headers=_headers(idempotency_key))
+
+    def evaluations(self, run_id: str | None = None) -> list[Evaluation]:
+        """Newest first."""
+        return list(self._pages(Evaluation, "/evaluations", {"run_id": run_id}))
+
+    def evaluation(self, evaluation_id: str) -> Evaluation:
+        return self._call(Evaluation, "GET", route("evaluations", evaluation_id))
+
+    def sample(self, sample: schemas.Sample) -> bytes:
+        return self.transport.request("GET", sample.url).content
+
+    # ---- The cluster
+
+    def methods(self) -> list[schemas.MethodSummary]:
+        return list(self._pages(schemas.MethodSummary, "/methods"))
+
+    def method(self, name: str) -> schemas.Method:
+        return self._call(schemas.Method, "GET", route("methods", name))
+
+    def nodes(self) -> list[schemas.Node]:
+        return list(self._pages(schemas.Node, "/nodes"))
+
+    def drain(self, name: str, draining: bool = True) -> schemas.Node:
+        return self._call(schemas.Node, "POST" if draining else "DELETE", route("nodes", name, "drain"))
+
+    def forget_node(self, name: str) -> None:
+        self.transport.request("DELETE", route("nodes", name))
+
+    def tokens(self) -> list[schemas.Token]:
+        return list(self._pages(schemas.Token, "/tokens"))
+
+    def create_token(self, name: str, role: str) -> schemas.IssuedToken:
+        return self._call(schemas.IssuedToken, "POST", "/tokens", json={"name": name, "role": role})
+
+    def revoke_token(self, token_id: str) -> None:
+        self.transport.request("DELETE", route("tokens", token_id))
+
+    def _call(self, result: type[Body], method: str, path: str, **options: Any) -> Body:
+        return result.model_validate_json(self.transport.request(method, path, **options).content)
+
+    def _pages(self, item: type[Body], path: str, params: Mapping[str, Any] | None = None) -> Iterator[Body]:
+        params = dict(params or {})
+        while True:
+            page = self.transport.request("GET", path, params=params).json()
+            yield from map(item.model_validate, page["items"])
+            if page["next_cursor"] is None:
+                return
+            params["cursor"] = page["next_cursor"]
+
+    def _fetch(self, path: str, target: Path) -> None:
+        with self.transport.stream("GET", path) as response, target.open("wb") as file:
+            file.writelines(response.iter_bytes())
+
+
+def _spec_body(spec: SpecLike) -> str:
+    if isinstance(spec, str | Path):
+        from .spec import read_spec
+
+        spec = read_spec(Path(spec))
+    return json.dumps(dict(spec), default=str)
+
+
+def _headers(idempotency_key: str | None = None) -> dict[str, str]:
+    key = {"Idempotency-Key": quote(idempotency_key, safe=" /:@=+,")} if idempotency_key else {}
+    return {"Content-Type": "application/json", **key}

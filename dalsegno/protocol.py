@@ -1,0 +1,124 @@
+"""What workers and the API say to each other. It is internal: both sides run the same version."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from .journal import Failed, JobKind, Record
+from .schemas import CheckpointFile, FieldMessage
+
+LAUNCH_TASK, CHECK_TASK = "dalsegno.launch", "dalsegno.check"
+STORE_MARKER = "probes/marker"  # written by the API, so that a node can tell that it has the same store
+NODE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.\-]{0,99}$"
+
+# stop: save, publish and exit. abort: kill the ranks, then publish what they left. drop: kill and publish nothing.
+Order = Literal["stop", "abort", "drop"]
+
+
+class Sender(BaseModel):
+    node: Annotated[str, Field(pattern=NODE_NAME)]
+    boot: Annotated[str, Field(pattern=r"^\w{1,64}$")]  # new each time that the worker starts
+
+
+class Registration(Sender):
+    version: str
+    address: str
+    slots: Annotated[int, Field(ge=0, le=4096)]
+    gpus: Annotated[int, Field(ge=0, le=4096)]
+    gpu_model: str | None = None
+
+
+class Welcome(BaseModel):
+    lease_seconds: float
+    store_url: str
+    data_roots: list[str] | None
+
+
+class Heartbeat(Sender):
+    supervising: list[str] = []  # only these leases are renewed
+    gone: list[str] = []  # attempts that it was told to drop, and of which no process is left
+    state: Literal["ready", "leaving", "offline"] = "ready"
+
+
+class Orders(BaseModel):
+    orders: dict[str, Order]
+
+
+class Claim(Sender):
+    port: Annotated[int, Field(ge=1, le=65535)]  # a free one, where the ranks meet if this is the first node
+
+
+class StoredFile(CheckpointFile):
+    key: str
+
+
+class StoredCheckpoint(BaseModel):
+    id: str
+    files: list[StoredFile]
+
+
+class Launch(BaseModel):
+    kind: JobKind
+    run_id: str
+    spec: dict[str, Any]
+    device: Literal["cpu", "cuda"]
+    devices: list[int]
+    nodes: int
+    node_rank: int
+    master_address: str
+    master_port: int | None  # None until the first node has claimed
+    stall_seconds: float
+    start_seconds: float
+    prefix: str  # in the store, for all that this attempt uploads
+    checkpoint: StoredCheckpoint | None
+    init: StoredCheckpoint | str | None  # or a location
+
+
+class Chunk(BaseModel):
+    """Consecutive records of one file."""
+
+    stream: Annotated[str, Field(pattern=r"^[\w.\-]{1,64}$")]
+    rank: int | None
+    first: int  # the first record's number
+    records: list[Record]
+
+
+class Shipment(Sender):
+    chunks: list[Chunk]
+
+
+class Part(Sender):
+    """One rank's files of a checkpoint, all uploaded."""
+
+    step: int
+    rank: int
+    files: list[StoredFile]
+
+
+class Outcome(BaseModel):
+    """How an attempt ended on one node."""
+
+    # stopped: of its own will or on request. aborted: because of another node. damaged: its checkpoint was.
+    kind: Literal["complete", "stopped", "aborted", "failed", "damaged"]
+    failure: Failed | None = None
+
+
+class Farewell(Sender):
+    """No process of the attempt is left on this node, and all that it wrote has been sent."""
+
+    outcome: Outcome
+
+
+class CheckRequest(BaseModel):
+    locations: dict[str, str]  # by field
+
+
+class CheckResult(Sender):
+    problems: list[FieldMessage]
+    origin: tuple[str, dict[str, Any], tuple[str, ...]] | None = None  # of the folder in `init_from`
+
+
+def checkpoint_key(prefix: str, step: int) -> str:
+    return f"{prefix}/step-{step:08d}"

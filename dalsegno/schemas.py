@@ -1,0 +1,258 @@
+"""The bodies of the public routes. The API answers with these, and the client returns them."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+from .journal import DataReport, SampleFile, ScoreValue
+from .nonfinite import Number
+
+State = Literal["queued", "starting", "running", "publishing", "paused", "succeeded", "failed", "cancelled"]
+ENDED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
+Role = Literal["viewer", "member", "worker", "admin"]
+Step = Annotated[int, Field(ge=0, le=2**53)]
+Item = TypeVar("Item")
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None = None
+
+
+class FieldMessage(BaseModel):
+    field: str
+    message: str
+
+
+class ProblemDetails(BaseModel):
+    """RFC 9457."""
+
+    title: str
+    status: int
+    detail: str
+    errors: list[FieldMessage] | None = None
+
+
+class Error(BaseModel):
+    message: str
+    traceback: str | None = None
+    rank: int | None = None
+
+
+class Attempt(BaseModel):
+    number: int
+    nodes: list[str]
+    device: str
+    processes_per_node: int
+    first_step: int | None  # the one that it loaded
+    last_step: int | None
+    started_at: datetime
+    ended_at: datetime | None
+    end_reason: str | None
+
+
+class Goodput(BaseModel):
+    """Where a run's wall time went, in seconds. The parts add up to `total`."""
+
+    total: float
+    queued: float
+    starting: float
+    training: float
+    checkpointing: float  # blocked on a snapshot, or waiting for the last upload
+    redone: float  # spent on steps that a fault undid
+    paused: float  # also failed or cancelled, before a resume
+    ratio: float  # training, over the time that devices were held
+
+
+class Job(BaseModel):
+    id: str
+    state: State
+    reason: str | None
+    error: Error | None
+    owner: str
+    attempts: list[Attempt]
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class Run(Job):
+    name: str
+    method: str
+    project: str
+    tags: list[str]
+    requested: Literal["cancel", "pause"] | None  # asked for, and not yet done
+    step: int
+    total_steps: int | None  # for a run in epochs, known once its data is prepared
+    eta_seconds: float | None
+    latest: dict[str, Number]
+    goodput: Goodput
+    parameters: int | None
+    trainable_parameters: int | None
+    data: DataReport | None  # left out of lists
+    warnings: list[str]
+    spec: dict[str, Any]
+
+
+class DryRun(BaseModel):
+    spec: dict[str, Any]
+    warnings: list[str]
+    parameters: int | None
+    global_batch: int
+
+
+class Resumption(BaseModel, extra="forbid"):
+    resources: dict[str, Any] | None = None
+
+
+class Series(BaseModel):
+    """Where points were put in buckets, `values` are the means of the finite ones and the rest is set."""
+
+    steps: list[int]
+    values: list[Number]
+    min: list[Number] | None = None
+    max: list[Number] | None = None
+    nonfinite: list[int] | None = None
+
+
+class Metrics(BaseModel):
+    series: dict[str, Series]
+    cursor: str
+    rewind_to: int | None = None
+
+
+class NewPoints(BaseModel, extra="forbid"):
+    steps: list[Step]
+    values: list[Number]
+
+
+class NewMetrics(BaseModel, extra="forbid"):
+    series: dict[Annotated[str, Field(max_length=250, pattern=r"^[^,\x00-\x1f]+$")], NewPoints]
+
+
+class Written(BaseModel):
+    points: int
+
+
+class LogLine(BaseModel):
+    id: int  # as `cursor`, it asks for the lines after this one
+    time: datetime
+    attempt: int
+    rank: int | None  # None: the launcher
+    text: str
+
+
+class Event(BaseModel):
+    id: int
+    time: datetime
+    kind: str  # a state, or `submitted`, `checkpoint`, `data`, `request`, `notice`
+    message: str
+
+
+class CheckpointFile(BaseModel):
+    path: str
+    size: int
+    sha256: str
+
+
+class Checkpoint(BaseModel):
+    id: str
+    run_id: str
+    step: int
+    uri: str
+    files: list[CheckpointFile]
+    pinned: bool
+    aliases: list[str]
+    created_at: datetime
+
+
+class AliasTarget(BaseModel, extra="forbid"):
+    checkpoint: str
+
+
+class Alias(BaseModel):
+    name: str
+    checkpoint_id: str
+    run_id: str
+    step: int
+
+
+class NewEvaluation(BaseModel, extra="forbid"):
+    checkpoint: str
+    data: str | list[str | dict[str, Any]] | None = None
+    weights: str | None = None
+
+
+class Sample(SampleFile):
+    url: str
+
+
+class Evaluation(Job):
+    run_id: str
+    checkpoint_id: str
+    step: int
+    weights: str
+    primary: str
+    scores: dict[str, ScoreValue]
+    samples: list[Sample]
+
+
+class Device(BaseModel):
+    kind: str
+    index: int
+    job_id: str | None
+
+
+class Node(BaseModel):
+    name: str
+    state: Literal["ready", "draining", "leaving", "offline"]
+    address: str
+    gpu_model: str | None
+    devices: list[Device]
+    seen_at: datetime
+
+
+class NewToken(BaseModel, extra="forbid"):
+    name: Annotated[str, Field(max_length=100, pattern=r"^[^\x00-\x1f]+$")]
+    role: Role
+
+
+class Token(BaseModel):
+    id: str
+    name: str
+    role: Role
+    created_at: datetime
+
+
+class IssuedToken(Token):
+    token: str  # shown this once
+
+
+class ScoreInfo(BaseModel):
+    description: str
+    better: Literal["lowest", "highest"] | None
+
+
+class MethodSummary(BaseModel):
+    name: str
+    summary: str
+
+
+class Method(MethodSummary):
+    json_schema: dict[str, Any] = Field(alias="schema")
+    presets: dict[str, dict[str, Any]]
+    scores: dict[str, ScoreInfo]
+
+
+class Readiness(BaseModel):
+    """`ok`, or `unavailable`, for each thing that the API stands on."""
+
+    database: str
+    broker: str
+    store: str
+
+
+class Probe(Job):
+    findings: list[str]

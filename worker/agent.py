@@ -1,0 +1,171 @@
+"""The worker: one a node. It registers the devices, keeps the leases alive and supervises each attempt."""
+
+from __future__ import annotations
+
+import logging
+import re
+import shutil
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from filelock import FileLock, Timeout
+
+import dalsegno
+from dalsegno import protocol
+from dalsegno.errors import ApiError, DalSegnoError
+from dalsegno.settings import Settings
+from dalsegno.store import StoreUnavailable
+
+from . import checks, devices
+from .keeper import kill_until_gone, marked
+from .link import GaveUp, Link, patiently
+from .supervisor import Host, Supervisor
+from .tasks import consume
+
+log = logging.getLogger("dalsegno.worker")
+DEFAULT_SLOTS = 4
+
+
+class Agent:
+    def __init__(self, settings: Settings, name: str | None, slots: int | None, address: str | None) -> None:
+        name = name or socket.gethostname()
+        if not re.fullmatch(protocol.NODE_NAME, name):
+            raise DalSegnoError(f"--name: '{name}' should be made of letters, digits, '.', '_' and '-'")
+        self._settings, self._folder = settings, settings.home / "nodes" / name
+        self._link = Link(name, *settings.connection())
+        self._gpus = devices.discover()
+        self._slots = slots if slots is not None else 0 if self._gpus else DEFAULT_SLOTS
+        self._address = address or _own_address()
+        self._supervisors: dict[str, Supervisor] = {}
+        self._checking: set[str] = set()
+        self._lock, self._wake = threading.Lock(), threading.Event()
+        self._leaving = threading.Event()
+        self.is_registered = threading.Event()
+
+    def leave(self) -> None:
+        """Save and requeue every job; `run` then returns."""
+        self._leaving.set()
+        self._wake.set()
+
+    def run(self, idle_exit: float | None = None) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(self._folder / "lock", timeout=0), suppress(GaveUp):
+                self._serve(idle_exit)
+        except Timeout:
+            raise DalSegnoError(f"a worker named '{self._link.node}' is already running here") from None
+
+    def _serve(self, idle_exit: float | None) -> None:
+        # Registering frees the devices of the worker that was here before, so its leavings must go first.
+        attempts = self._folder / "attempts"
+        kill_until_gone(lambda: marked(str(attempts)))
+        shutil.rmtree(attempts, ignore_errors=True)
+        welcome = patiently(self._register, self._leaving)
+        shared = {"store_url": welcome.store_url, "data_roots": welcome.data_roots}
+        settings = self._settings.model_copy(update={k: v for k, v in shared.items() if not self._settings.is_given(k)})
+        self._host = Host(settings, self._link, attempts, self._address, self._gpus)
+        celery = consume(settings.broker_url, self._link.node, self._launch, self._check)
+        log.info("node %s is ready, with %d GPUs and %d CPU slots", self._link.node, len(self._gpus), self._slots)
+        self.is_registered.set()
+
+        busy_at, gone = time.monotonic(), list[str]()
+        self._is_in_touch = True
+        while True:
+            self._wake.clear()
+            with self._lock:
+                supervisors, is_leaving = dict(self._supervisors), self._leaving.is_set()
+            if is_leaving:
+                for supervisor in supervisors.values():
+                    supervisor.order("stop")
+            gone = self._beat(supervisors, gone, is_leaving, welcome.lease_seconds)
+            if is_leaving and not supervisors:
+                if not celery.is_alive():
+                    raise DalSegnoError("the worker has lost its broker for good; check DALSEGNO_BROKER_URL")
+                return
+            if supervisors:
+                busy_at = time.monotonic()
+            if not celery.is_alive() or (idle_exit is not None and time.monotonic() - busy_at > idle_exit):
+                self._leaving.set()
+            self._wake.wait(min(1.0, welcome.lease_seconds / 8))
+
+    def _register(self) -> protocol.Welcome:
+        about = {"address": self._address, "slots": self._slots, "gpus": len(self._gpus)}
+        model = self._gpus[0].model if self._gpus else None
+        reply = self._link.send(
+            "register", protocol.Registration, 30, version=dalsegno.__version__, gpu_model=model, **about
+        )
+        return protocol.Welcome.model_validate_json(reply)
+
+    def _beat(self, supervisors: dict[str, Supervisor], gone: list[str], is_leaving: bool, lease: float) -> list[str]:
+        """Send a heartbeat and hand on its orders. Returns the attempts to report as gone with the next."""
+        state = "ready" if not is_leaving else "leaving" if supervisors else "offline"
+        try:
+            try:
+                reply = self._link.send(
+                    "heartbeat", protocol.Heartbeat, lease / 2, supervising=[*supervisors], gone=gone, state=state
+                )
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                self._register()  # an admin forgot this node while it was cut off
+                return gone
+        except ApiError as error:
+            if not error.is_temporary:
+                raise
+            if self._is_in_touch:
+                log.warning("%s Training goes on meanwhile.", error)
+            self._is_in_touch = False
+            return gone
+        self._is_in_touch = True
+        orders = protocol.Orders.model_validate_json(reply).orders
+        with self._lock:
+            for attempt_id, order in orders.items():
+                if attempt_id in self._supervisors:
+                    self._supervisors[attempt_id].order(order)
+            return [attempt_id for attempt_id in orders if attempt_id not in self._supervisors]
+
+    def _launch(self, attempt_id: str) -> None:
+        with self._lock:
+            if attempt_id in self._supervisors or self._leaving.is_set() or not re.fullmatch(r"\w+-\d+", attempt_id):
+                return
+            supervisor = self._supervisors[attempt_id] = Supervisor(attempt_id, self._host)
+
+        def supervise() -> None:
+            try:
+                supervisor.run()
+            finally:
+                with self._lock:
+                    del self._supervisors[attempt_id]
+                self._wake.set()
+
+        threading.Thread(target=supervise, name=attempt_id, daemon=True).start()
+
+    def _check(self, job_id: str) -> None:
+        def check() -> None:  # in a thread, since a hung mount must not hold up launches
+            with suppress(ApiError):  # if it is still wanted, it is sent again
+                request = protocol.CheckRequest.model_validate_json(self._link.send(f"checks/{job_id}/claim"))
+                try:
+                    problems, origin = checks.check(request.locations, self._host.settings.data_roots)
+                except StoreUnavailable as error:
+                    log.warning("cannot check the paths of %s yet: %s", job_id, error)
+                else:
+                    self._link.send(f"checks/{job_id}", protocol.CheckResult, problems=problems, origin=origin)
+
+        def once() -> None:
+            try:
+                check()
+            finally:
+                self._checking.discard(job_id)
+
+        if job_id not in self._checking:
+            self._checking.add(job_id)
+            threading.Thread(target=once, name=job_id, daemon=True).start()
+
+
+def _own_address() -> str:
+    try:
+        return socket.gethostbyname(socket.gethostname())
+    except OSError:
+        return "127.0.0.1"

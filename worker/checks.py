@@ -1,0 +1,39 @@
+"""Looks at a spec's paths right after submission, so that a mistake does not wait in the queue."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+
+from dalsegno.errors import DataError
+from dalsegno.locations import expand, is_s3, outside_roots, within
+from dalsegno.model_folders import read_origin
+from dalsegno.schemas import FieldMessage
+from dalsegno.spec import Origin
+from dalsegno.store import open_store
+
+
+def problem_with(location: str, roots: Sequence[str] | None) -> str | None:
+    if not within(location, roots):
+        return outside_roots(location, roots)
+    store = open_store(location)
+    try:
+        if not is_s3(location) and os.path.lexists(location) and not os.access(location, os.R_OK):
+            return f"'{location}' cannot be read by the worker's user"
+        if store.exists("") or any(not stored.key.startswith(".") for stored in store.list()):
+            return None
+    except OSError as error:
+        return f"'{location}': {error.strerror or error}"
+    return f"the folder '{location}' is empty" if os.path.isdir(location) else f"'{location}' does not exist"  # noqa: PTH112
+
+
+def check(locations: Mapping[str, str], roots: Sequence[str] | None) -> tuple[list[FieldMessage], Origin | None]:
+    """What is wrong, and what the model in `init_from` says of itself."""
+    found = {field: problem_with(expand(location)[0], roots) for field, location in locations.items()}
+    origin = None
+    if "init_from" in found and not found["init_from"]:
+        try:
+            origin = read_origin(locations["init_from"])
+        except (DataError, OSError) as error:
+            found["init_from"] = str(error)
+    return [FieldMessage(field=field, message=message) for field, message in found.items() if message], origin

@@ -1,0 +1,77 @@
+"""Ships an attempt's journals and logs to the API, at least once and in order."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter, deque
+from collections.abc import Callable
+
+from dalsegno.journal import Logged, Record, Saved, Workspace, read_record
+from dalsegno.protocol import Chunk, Launch
+
+from .tailing import Tail
+from .torchrun import launcher_log, local_ranks
+
+INTERVAL = 0.25  # seconds
+LONGEST_LOG_LINE = 16 << 10
+SHIPMENT_BYTES = 2 << 20
+
+
+class Shipper:
+    def __init__(
+        self,
+        launch: Launch,
+        workspace: Workspace,
+        send: Callable[[list[Chunk]], object],
+        on_saved: Callable[[int, Saved], None],
+    ) -> None:
+        """`on_saved` is called once the API has the record, and with it all of that rank's earlier metrics."""
+        self._send, self._on_saved, self._node_rank = send, on_saved, launch.node_rank
+        ranks = local_ranks(launch)
+        self._journals = {rank: Tail(workspace.journal(rank)) for rank in ranks}
+        self._logs: dict[int | None, Tail] = {rank: Tail(workspace.log(rank), LONGEST_LOG_LINE) for rank in ranks}
+        self._logs[None] = Tail(launcher_log(workspace), LONGEST_LOG_LINE)
+        self._own: deque[Record] = deque(maxlen=10_000)
+        self._sent: Counter[str] = Counter()
+        self._closing = threading.Event()
+        self._turn = threading.Lock()
+
+    def add(self, record: Record) -> None:
+        """A record of the worker's own."""
+        self._own.append(record)
+
+    def run(self) -> None:
+        """Ship as records come, until `close`."""
+        while not self._closing.wait(INTERVAL):
+            with self._turn:
+                while self._ship(final=False) > 1000:  # behind, as after an outage
+                    pass
+
+    def drain(self) -> None:
+        """Ship all that the ranks wrote, now that they are gone."""
+        with self._turn:
+            while self._ship(final=True):
+                pass
+
+    def close(self) -> None:
+        self._closing.set()
+
+    def _ship(self, final: bool) -> int:
+        budget, node = SHIPMENT_BYTES // (2 * len(self._logs)), self._node_rank
+        streams: list[tuple[str, int | None, list[Record]]] = []
+        for rank, journal in self._journals.items():
+            streams.append((f"journal-{rank}", rank, list(map(read_record, journal.lines(budget)))))
+        for source, log in self._logs.items():
+            lines = [Logged(text=line.decode(errors="replace")) for line in log.lines(budget, final=final)]
+            streams.append((f"log-{node}-{source}", source, [*lines]))
+        streams.append((f"worker-{node}", None, [self._own.popleft() for _ in range(len(self._own))]))
+
+        chunks = [Chunk(stream=name, rank=by, first=self._sent[name], records=new) for name, by, new in streams if new]
+        if chunks:
+            self._send(chunks)
+        for chunk in chunks:
+            self._sent[chunk.stream] += len(chunk.records)
+            for record in chunk.records:
+                if isinstance(record, Saved) and chunk.rank is not None:
+                    self._on_saved(chunk.rank, record)
+        return sum(len(chunk.records) for chunk in chunks)

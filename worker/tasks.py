@@ -1,0 +1,34 @@
+"""The Celery side of a worker. A task only hands an id to the agent, so it is short and may come twice."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from dalsegno.broker import make_app, node_queue
+from dalsegno.protocol import CHECK_TASK, LAUNCH_TASK
+
+
+def consume(
+    broker_url: str, node: str, launch: Callable[[str], None], check: Callable[[str], None]
+) -> threading.Thread:
+    """Work off the node's own queue, in a thread that leaves signals to the agent."""
+    app = make_app(broker_url)
+
+    @app.task(name=LAUNCH_TASK, shared=False)
+    def launch_attempt(attempt_id: str) -> None:
+        launch(attempt_id)
+
+    @app.task(name=CHECK_TASK, shared=False)
+    def check_paths(job_id: str) -> None:
+        check(job_id)
+
+    def work() -> None:
+        app.set_current()  # in this thread, where Celery looks its tasks up
+        quiet = {"without_mingle": True, "without_gossip": True, "without_heartbeat": True}
+        worker = app.WorkController(hostname=node, queues=[node_queue(node)], pool_cls="solo", concurrency=1, **quiet)
+        worker.start()
+
+    thread = threading.Thread(target=work, name="celery", daemon=True)
+    thread.start()
+    return thread

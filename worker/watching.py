@@ -1,0 +1,116 @@
+"""Decides from the ranks' journals when an attempt is over on this node, and how it went.
+
+It reads only the local disk, so it goes on working while the API is down. torchrun's exit status is no
+guide: it is 1 after a clean stop, and it comes 30 s late when one rank fails.
+"""
+
+from __future__ import annotations
+
+import shutil
+import time
+from pathlib import Path
+
+from dalsegno.journal import Failed, Finished, Started, Underway, Workspace, read_record, root_cause
+from dalsegno.protocol import Launch, Outcome
+
+from .tailing import Tail
+from .torchrun import Torchrun, launcher_log, local_ranks
+
+AFTER_FAILURE, AFTER_FINISH = 3, 15  # seconds that ranks get to exit by themselves
+FULL_DISK = 1 << 20  # bytes free
+
+
+def disk_full(folder: Path) -> Failed | None:
+    """A rank cannot report this, since its journal is on that disk."""
+    if shutil.disk_usage(folder).free > FULL_DISK:
+        return None
+    return Failed(cause="fatal", message="the node's disk is full; free some space and resume the run")
+
+
+class Watch:
+    def __init__(self, launch: Launch, workspace: Workspace, torchrun: Torchrun) -> None:
+        self.has_started = False
+        self._launch, self._workspace, self._torchrun = launch, workspace, torchrun
+        self._journals = {rank: Tail(workspace.journal(rank)) for rank in local_ranks(launch)}
+        self._ends: dict[int, Finished | Failed] = {}
+        self._own_findings: list[Failed] = []
+        self._is_underway = False
+        self._pulse, self._pulsed_at = 0, time.monotonic()
+        self._deadline: float | None = None
+
+    def is_over(self) -> bool:
+        # Processes are looked at before journals, so whatever a dead one wrote is in by the time it is judged.
+        status = self._torchrun.status()
+        dead = [rank for rank in self._journals if self._torchrun.has_died(rank)]
+        self._read_journals()
+        silent = [rank for rank in self._journals if rank not in self._ends]
+        if status is not None and silent and (status > 128 or status < 0 or not dead):
+            self._find(f"torchrun ended with status {status} before its ranks", launcher_log(self._workspace))
+        elif killed := [rank for rank in silent if rank in dead]:
+            self._find(
+                f"rank {killed[0]} was killed. If the system did that for lack of memory, lower train.micro_batch_size",
+                self._workspace.log(killed[0]),
+                killed[0],
+            )
+        if self._failures():
+            self._end_within(AFTER_FAILURE)
+        elif not silent:
+            self._end_within(AFTER_FINISH)
+        elif self._has_stalled():
+            return True
+        return status is not None or (self._deadline is not None and time.monotonic() > self._deadline)
+
+    def outcome(self, otherwise: Outcome) -> Outcome:
+        """Once the processes are gone. `otherwise` applies if they were ended before they had an outcome."""
+        self._read_journals()
+        finished = [end.complete for end in self._ends.values() if isinstance(end, Finished)]
+        if len(finished) == len(self._journals):
+            return Outcome(kind="complete" if all(finished) else "stopped")
+        if failures := self._failures():
+            failure = root_cause(failures)
+            return Outcome(
+                kind="failed",
+                failure=failure if failure.cause == "fatal" else disk_full(self._workspace.root) or failure,
+            )
+        return otherwise
+
+    def _failures(self) -> list[Failed]:
+        return [*self._own_findings, *(end for end in self._ends.values() if isinstance(end, Failed))]
+
+    def _read_journals(self) -> None:
+        for rank, journal in self._journals.items():
+            while lines := journal.lines():
+                for record in map(read_record, lines):
+                    self.has_started |= isinstance(record, Started)
+                    self._is_underway |= isinstance(record, Underway)
+                    if isinstance(record, Finished | Failed):
+                        self._ends[rank] = record
+
+    def _find(self, message: str, log: Path, rank: int | None = None) -> None:
+        if not self._own_findings:
+            self._own_findings.append(Failed(cause="crash", message=message, traceback=_end_of(log), rank=rank))
+
+    def _end_within(self, seconds: float) -> None:
+        self._deadline = self._deadline or time.monotonic() + seconds
+
+    def _has_stalled(self) -> bool:
+        pulses = (self._workspace.pulse(rank) for rank in self._journals)
+        pulse = max((path.stat().st_mtime_ns for path in pulses if path.exists()), default=0)
+        if pulse != self._pulse:
+            self._pulse, self._pulsed_at = pulse, time.monotonic()
+        option = "stall_seconds" if self._is_underway else "start_seconds"
+        allowed = getattr(self._launch, option)
+        if time.monotonic() - self._pulsed_at <= allowed:
+            return False
+        message = f"stalled: no progress for {allowed:g} s (resources.{option}); the ranks' stacks are in the log"
+        self._own_findings.append(Failed(cause="crash", message=message))
+        self._torchrun.dump_stacks()
+        return True
+
+
+def _end_of(log: Path, size: int = 4000) -> str | None:
+    if not log.exists():
+        return None
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - size))
+        return file.read(size).decode(errors="replace").replace("\0", "") or None
