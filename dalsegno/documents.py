@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -98,9 +99,15 @@ def assign(document: dict[str, Any], assignments: Iterable[str]) -> None:
                 if isinstance(node, dict) and node.get(key) is None:
                     node[key] = {}
                 node = node[int(key) if isinstance(node, list) else key]
-            node[int(last) if isinstance(node, list) else last] = parse(text, f"--set {field}")
+            node[int(last) if isinstance(node, list) else last] = _value(text.strip(), f"--set {field}")
         except (IndexError, TypeError, ValueError):
             raise DalSegnoError(f"--set {field}: the spec has a plain value or a shorter list there") from None
+
+
+def _value(text: str, name: str) -> Any:
+    """A number, switch, list or section if it reads as one, and otherwise the text as it was typed."""
+    is_enclosed = text[:1] + text[-1:] in ("[]", "{}", '""', "''")
+    return parse(text, name) if is_enclosed or re.fullmatch(r"([+\-]?\.?\w[\w.+\-]*)?", text) else text
 
 
 def merge(*layers: dict[str, Any]) -> dict[str, Any]:

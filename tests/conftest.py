@@ -4,7 +4,9 @@ from functools import cache
 import pytest
 from hypothesis import settings
 
+from dalsegno import store
 from dalsegno.spec import read_spec
+from support import servers
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -35,6 +37,34 @@ def starter(tmp_path_factory, _own_home):
         return write_starter(method, tmp_path_factory.mktemp(method))
 
     return lambda method: {path.name: read_spec(path) for path in write(method)}
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def redis():
+    with servers.Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def seaweedfs():
+    with servers.SeaweedFs() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(seaweedfs, monkeypatch):
+    """A new `s3://` prefix, with this process set up to reach it."""
+    for name, value in seaweedfs.environment.items():
+        monkeypatch.setenv(name, value)
+    store._s3_client.cache_clear()
+    yield seaweedfs.new_prefix()
+    store._s3_client.cache_clear()
 
 
 def pytest_runtest_setup(item):

@@ -47,7 +47,10 @@ def resolve(document: Any, origin: Origin | None = None) -> Resolved:
         layers.append({"model": origin.model})
     if flatten(document).get("train.epochs") is not None:
         layers.append({"train": {"steps": None}})
-    spec = validate(kind, merge(*layers, document))
+    try:
+        spec = validate(kind, merge(*layers, document))
+    except SpecError as error:
+        raise SpecError(*(Problem(_as_written(document, field), text) for field, text in error.problems)) from None
     if problems := [*spec.problems(), *(_contradictions(spec, origin) if origin else [])]:
         raise SpecError(*problems)
     spec = validate(kind, merge(spec.model_dump(mode="json"), spec.derived()))
@@ -87,10 +90,10 @@ def anchor(document: dict[str, Any], base: Path) -> dict[str, Any]:
 def locations(spec: RunSpec) -> dict[str, str]:
     """Every path and URI in the spec, by field."""
     found = path_fields(type(spec), spec.model_dump(mode="json"))
-    return {source_field(spec, item.field): item.value for item in found if is_absolute(item.value)}
+    return {_source_field(spec, item.field): item.value for item in found if is_absolute(item.value)}
 
 
-def source_field(spec: RunSpec, field: str) -> str:
+def _source_field(spec: RunSpec, field: str) -> str:
     """`data.train` for `data.train.0.uri` when there is one source, since that is how people write it."""
     listed = {
         "data.train": spec.data.train,
@@ -99,6 +102,12 @@ def source_field(spec: RunSpec, field: str) -> str:
     }
     short = field.removesuffix(".0.uri")
     return short if len(listed.get(short) or []) == 1 else field
+
+
+def _as_written(document: dict[str, Any], field: str) -> str:
+    """The same, for a document that may be invalid."""
+    short = field.removesuffix(".0.uri")
+    return short if isinstance(flatten(document).get(short), str) else field
 
 
 def _contradictions(spec: RunSpec, origin: Origin) -> Iterator[Problem]:

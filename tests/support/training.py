@@ -54,9 +54,9 @@ def resolved(*layers):
     return resolve(document, read_origin(document["init_from"]) if document.get("init_from") else None).spec
 
 
-def train(out, *layers, ranks=1, stop_requested=lambda: False):
+def train(out, *layers, ranks=1, device="cpu", stop_requested=lambda: False):
     """Train the spec that the layers merge into, resuming from `out` if it holds a run."""
-    document = merge(*layers, {"resources": {"processes_per_node": ranks, "device": "cpu"}})
+    document = merge(*layers, {"resources": {"processes_per_node": ranks, "device": device}})
     if ranks == 1:
         _train(document, out, stop_requested)
     else:

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test quick lint pins docs
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Dal Segno needs Python 3.11 or later")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	@touch $@
+
+# In a terminal the service stays up afterwards, to be tried; in a script it exits.
+demo: install
+	@if [ -t 0 ]; then $(BIN)/dalsegno demo; else $(BIN)/dalsegno demo --exit; fi
+
+test: install
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+quick: install
+	$(BIN)/pytest -m 'not slow' $(PYTEST_FLAGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Records the versions that are installed. Which build of torch goes with a version is left to the platform.
+pins:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' | grep -Eiv '^(nvidia-[^m]|cuda-|triton)' > constraints.txt
+
+docs: install
+	$(BIN)/python docs/generate_reference.py

@@ -1,0 +1,84 @@
+"""Times the scheduling function on 1,000 nodes of 8 GPUs and 10,000 waiting jobs.
+
+Each figure is also given as a ratio to sorting the same queue, which any scheduler has to do.
+With `--database URL` (an empty one), a whole round of the control plane is timed at that size too.
+"""
+
+from __future__ import annotations
+
+import argparse
+import random
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import dalsegno
+from dalsegno.api import jobs, leases, schema
+from dalsegno.api.database import Database
+from dalsegno.api.scheduler import Machine, Running, Waiting, schedule
+from dalsegno.api.service import tick
+from dalsegno.api.tables import now
+from dalsegno.protocol import Registration
+from dalsegno.spec.run import Resources
+
+NODES, GPUS, JOBS = 1000, 8, 10_000
+SHAPES = [(1, 1)] * 4 + [(1, 2), (1, 4), (1, 8), (1, 8), (4, 8), (16, 8)]  # nodes, and processes on each
+
+
+def milliseconds(work: Callable[[], object], repeats: int = 5) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return 1000 * statistics.median(times)
+
+
+def time_function(queue: list[Waiting]) -> None:
+    sorting = milliseconds(lambda: sorted(queue, key=lambda job: (-job.priority, not job.is_brief, job.since)))
+    for name, priority in (("empty", None), ("full, nothing to preempt", 9), ("full, all preemptible", -9)):
+        running = [
+            Running(f"{node}/{n}", priority, n, False, (str(node),), 1, "cuda", False)
+            for node in range(NODES)
+            for n in range(GPUS)
+            if priority is not None
+        ]
+        free = 0 if running else GPUS
+        machines = [
+            Machine(str(node), {"cuda": GPUS, "cpu": 0}, {"cuda": free, "cpu": 0}, True) for node in range(NODES)
+        ]
+        took = milliseconds(partial(schedule, queue, running, machines))
+        decisions = schedule(queue, running, machines)
+        outcome = f"{len(decisions.starts)} starts, {len(decisions.preemptions)} preemptions"
+        print(f"{name:<26} {took:7.0f} ms  {took / sorting:5.1f} x the sort  ({outcome})")
+
+
+def time_rounds(queue: list[Waiting], url: str) -> None:
+    database = Database(url)
+    schema.migrate(database)
+    with database.deciding() as session:
+        for node in range(NODES):
+            about = {"version": dalsegno.__version__, "address": "127.0.0.1", "slots": 0, "gpus": GPUS}
+            leases.register(session, Registration(node=str(node), boot="0", **about))
+        for job in queue:
+            resources = Resources(nodes=job.nodes, processes_per_node=job.processes, priority=job.priority)
+            jobs.enqueue(session, "run", resources, checked=True, owner="benchmark", request={}, spec={})
+    moment = now()
+
+    def one_round() -> None:
+        with database.deciding() as session:
+            tick(session, moment, 60)
+
+    print(f"{'round that fills it':<26} {milliseconds(one_round, 1):7.0f} ms")
+    print(f"{'round once it is full':<26} {milliseconds(one_round):7.0f} ms")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--database")
+    url, rng = parser.parse_args().database, random.Random(0)
+    waiting = [Waiting(str(n), rng.randrange(3), n, False, *rng.choice(SHAPES), "auto") for n in range(JOBS)]
+    time_function(waiting)
+    if url:
+        time_rounds(waiting, url)

@@ -1,0 +1,58 @@
+import re
+
+from sqlalchemy import select
+
+from dalsegno.api.routes import workers
+from dalsegno.api.tables import Token
+
+OPEN = {"/healthz", "/readyz"}
+ADMIN = ("/tokens", "/nodes/", "/probes")
+
+
+def routes(api):
+    public = [(method.upper(), path) for path, methods in api.app.openapi()["paths"].items() for method in methods]
+    internal = [("POST", route.path) for route in workers.router.routes]
+    return [(method, path) for method, path in [*public, *internal, ("GET", "/openapi.json")] if path not in OPEN]
+
+
+def roles_allowed(method, path):
+    if path.startswith("/worker"):
+        return {"worker", "admin"}
+    if path.startswith("/tokens") or (path.startswith(ADMIN) and method != "GET"):
+        return {"admin"}
+    return {"viewer", "member", "admin"} if method == "GET" else {"member", "admin"}
+
+
+def test_every_route_needs_a_token_with_the_right_role(api):
+    roles = ("viewer", "member", "worker", "admin")
+    secrets = {role: api.call("POST", "/tokens", 201, json={"name": role, "role": role})["token"] for role in roles}
+    assert len(routes(api)) > 40
+    for method, path in routes(api):
+
+        def status(secret, method=method, path=path):
+            headers = {"Authorization": f"Bearer {secret}" if secret else ""}
+            return api.http.request(method, re.sub(r"\{.*?\}", "x", path), headers=headers, json={}).status_code
+
+        assert (status(None), status("guess")) == (401, 401), (method, path)
+        allowed = {role for role in roles if status(secrets[role]) not in (401, 403)}
+        assert allowed == roles_allowed(method, path), (method, path)
+
+
+def test_health_needs_no_token(api):
+    for path in OPEN:
+        assert set(api.call("GET", path, headers={"Authorization": ""}).values()) == {"ok"}
+
+
+def test_a_token_is_stored_hashed_and_stops_working_when_revoked(api):
+    issued = api.call("POST", "/tokens", 201, json={"name": "ci", "role": "member"})
+    with api.service.database.reading() as session:
+        assert issued["token"] not in str([vars(token) for token in session.scalars(select(Token))])
+    assert issued["token"] not in api.http.get("/tokens").text
+    api.call("DELETE", f"/tokens/{issued['id']}", 204)
+    api.call("GET", "/runs", 401, headers={"Authorization": f"Bearer {issued['token']}"})
+
+
+def test_the_last_admin_token_cannot_be_revoked(api):
+    [admin] = api.get("/tokens")["items"]
+    api.call("DELETE", f"/tokens/{admin['id']}", 409)
+    api.get("/runs")

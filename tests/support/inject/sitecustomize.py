@@ -1,0 +1,42 @@
+"""Lets a test hold or break real ranks at a chosen step. A test's workers have this folder on PYTHONPATH."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+STUBBORN = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)"
+
+
+def _faults():
+    return json.loads(Path(os.environ["TEST_FAULTS"]).read_text())
+
+
+def _install():
+    import torch
+
+    from dalsegno.training.engine.step import Stepper
+
+    real_step, stop_request = Stepper.step, Path(os.environ["DALSEGNO_WORKSPACE"], "stop")
+
+    def step(self, micro_batches):
+        number = self.progress.step + 1
+        while _faults().get("hold") == number and not stop_request.exists():
+            time.sleep(0.05)
+        if number == 1:
+            time.sleep(_faults().get("slow_first_step", 0))
+        if _faults().get("crash") == number and os.environ["RANK"] == "1":
+            raise ZeroDivisionError("a bug in the model")
+        if _faults().get("out_of_memory") == number and os.environ["RANK"] == "1":
+            torch.empty(1 << 60, dtype=torch.uint8)
+        return real_step(self, micro_batches)
+
+    Stepper.step = step
+
+
+if "RANK" in os.environ and "TEST_FAULTS" in os.environ:
+    if _faults().get("stubborn_child"):  # in a session of its own, and with none of our environment
+        subprocess.Popen([sys.executable, "-c", STUBBORN], start_new_session=True, env={})
+    _install()
