@@ -10,6 +10,7 @@ import shutil
 import time
 from pathlib import Path
 
+from dalsegno.documents import storable
 from dalsegno.journal import Failed, Finished, Started, Underway, Workspace, read_record, root_cause
 from dalsegno.protocol import Launch, Outcome
 
@@ -18,6 +19,7 @@ from .torchrun import Torchrun, launcher_log, local_ranks
 
 AFTER_FAILURE, AFTER_FINISH = 3, 15  # seconds that ranks get to exit by themselves
 FULL_DISK = 1 << 20  # bytes free
+LOG_TAIL = 4000  # bytes
 
 
 def disk_full(folder: Path) -> Failed | None:
@@ -33,7 +35,7 @@ class Watch:
         self._launch, self._workspace, self._torchrun = launch, workspace, torchrun
         self._journals = {rank: Tail(workspace.journal(rank)) for rank in local_ranks(launch)}
         self._ends: dict[int, Finished | Failed] = {}
-        self._own_findings: list[Failed] = []
+        self._finding: Failed | None = None  # what no rank could report itself
         self._is_underway = False
         self._pulse, self._pulsed_at = 0, time.monotonic()
         self._deadline: float | None = None
@@ -44,14 +46,12 @@ class Watch:
         dead = [rank for rank in self._journals if self._torchrun.has_died(rank)]
         self._read_journals()
         silent = [rank for rank in self._journals if rank not in self._ends]
-        if status is not None and silent and (status > 128 or status < 0 or not dead):
-            self._find(f"torchrun ended with status {status} before its ranks", launcher_log(self._workspace))
-        elif killed := [rank for rank in silent if rank in dead]:
-            self._find(
-                f"rank {killed[0]} was killed. If the system did that for lack of memory, lower train.micro_batch_size",
-                self._workspace.log(killed[0]),
-                killed[0],
-            )
+        if status is not None and silent and (not 0 <= status <= 128 or not dead):
+            # This replaces any finding about the ranks, since the keeper kills them when torchrun dies.
+            self._finding = _crash(f"torchrun ended with status {status}", launcher_log(self._workspace))
+        elif not self._finding and (killed := [rank for rank in silent if rank in dead]):
+            advice = "if the system did that for lack of memory, lower train.micro_batch_size"
+            self._finding = _crash(f"rank {killed[0]} was killed ({advice})", self._workspace.log(killed[0]), killed[0])
         if self._failures():
             self._end_within(AFTER_FAILURE)
         elif not silent:
@@ -75,7 +75,7 @@ class Watch:
         return otherwise
 
     def _failures(self) -> list[Failed]:
-        return [*self._own_findings, *(end for end in self._ends.values() if isinstance(end, Failed))]
+        return [end for end in (self._finding, *self._ends.values()) if isinstance(end, Failed)]
 
     def _read_journals(self) -> None:
         for rank, journal in self._journals.items():
@@ -85,10 +85,6 @@ class Watch:
                     self._is_underway |= isinstance(record, Underway)
                     if isinstance(record, Finished | Failed):
                         self._ends[rank] = record
-
-    def _find(self, message: str, log: Path, rank: int | None = None) -> None:
-        if not self._own_findings:
-            self._own_findings.append(Failed(cause="crash", message=message, traceback=_end_of(log), rank=rank))
 
     def _end_within(self, seconds: float) -> None:
         self._deadline = self._deadline or time.monotonic() + seconds
@@ -103,14 +99,14 @@ class Watch:
         if time.monotonic() - self._pulsed_at <= allowed:
             return False
         message = f"stalled: no progress for {allowed:g} s (resources.{option}); the ranks' stacks are in the log"
-        self._own_findings.append(Failed(cause="crash", message=message))
+        self._finding = Failed(cause="crash", message=message)
         self._torchrun.dump_stacks()
         return True
 
 
-def _end_of(log: Path, size: int = 4000) -> str | None:
-    if not log.exists():
-        return None
+def _crash(message: str, log: Path, rank: int | None = None) -> Failed:
+    """With the end of a log in place of a traceback."""
     with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - size))
-        return file.read(size).decode(errors="replace").replace("\0", "") or None
+        file.seek(max(0, log.stat().st_size - LOG_TAIL))
+        ending = storable(file.read(LOG_TAIL).decode(errors="replace"))
+    return Failed(cause="crash", message=message, traceback=ending or None, rank=rank)

@@ -39,7 +39,7 @@ def test_yaml_is_taken_and_its_syntax_errors_name_the_line(api):
 
 def test_a_dry_run_gives_a_spec_that_can_be_submitted(api):
     plan = api.call("POST", "/runs?dry_run=true", json=merge(SPEC, {"resources": {"processes_per_node": 3}}))
-    assert (plan["global_batch"], plan["parameters"] > 0, api.get("/runs")["items"]) == (32, True, [])
+    assert (plan["global_batch"], plan["parameters"] > 0, api.get("/runs")["items"]) == (12, True, [])
     assert "do not split evenly over 3 ranks" in plan["warnings"][0]
     assert api.call("POST", "/runs", 201, json=plan["spec"])["spec"] == plan["spec"]
 

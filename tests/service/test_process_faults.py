@@ -51,6 +51,8 @@ def test_a_run_survives_a_sigkill(embedded, assert_unharmed, victim, blamed):
 def test_a_frozen_rank_is_a_stall_and_a_slow_first_step_is_not(embedded, assert_unharmed):
     run_id = embedded.start().submit_and_hold({"resources": {"stall_seconds": 6}}, slow_first_step=8)
     embedded.process_of(RANK, rank="1").suspend()
+    embedded.inject(hold=28)  # the rank is thawed for its stack, and must not then race to the end
+    embedded.wait(run_id, lambda run: run.attempts[0].ended_at, "the stall was noticed")
     embedded.inject()
     run = assert_unharmed(embedded, run_id)
     assert loaded_steps(run) == [0, 20]

@@ -1,4 +1,7 @@
-"""A small generated corpus: each track plays its own few notes on one of four instruments."""
+"""A small generated corpus: each track plays its own few notes on one of four instruments, under random drums.
+
+The notes can be predicted from the rest of a clip and the drums cannot, so there is something to learn to ignore.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,16 @@ def _track(rng: np.random.Generator, instrument: str) -> np.ndarray:
         notes.append(
             rng.uniform(0.05, 0.3) * envelope * (levels @ np.sin(2 * np.pi * hertz * _HARMONICS[:, None] * time))
         )
-    return np.concatenate(notes)[: RATE * SECONDS] + rng.normal(0, 0.002, RATE * SECONDS)
+    return np.concatenate(notes)[: RATE * SECONDS] + _drums(rng) + rng.normal(0, 0.002, RATE * SECONDS)
+
+
+def _drums(rng: np.random.Generator) -> np.ndarray:
+    """Short bursts of noise, each in a band of its own."""
+    hits, length = SECONDS * 25, RATE // 25
+    octaves = np.log2(np.fft.rfftfreq(length, 1 / RATE).clip(min=1))
+    bands = np.exp(-(((octaves - rng.uniform(7, 13, (hits, 1))) / 0.3) ** 2))
+    bursts = np.fft.irfft(np.fft.rfft(rng.normal(size=(hits, length))) * bands) * np.hanning(length)
+    return (bursts * rng.uniform(0, 0.5, (hits, 1))).ravel()
 
 
 def write(folder: Path) -> dict[str, dict[str, Any]]:
