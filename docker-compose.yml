@@ -36,6 +36,9 @@ x-worker: &worker
     DALSEGNO_TOKEN: ${WORKER_TOKEN:-${DALSEGNO_TOKEN:?set it in .env}}
   depends_on:
     api: {condition: service_healthy}
+  healthcheck:
+    <<: *checks
+    test: [CMD-SHELL, "find /var/lib/dalsegno/nodes/*/heartbeat -mmin -1 | grep -q ."]
 
 services:
   postgres:

@@ -14,6 +14,9 @@ State = Literal["queued", "starting", "running", "publishing", "paused", "succee
 ENDED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
 Role = Literal["viewer", "member", "worker", "admin"]
 Step = Annotated[int, Field(ge=0, le=2**53)]
+Reference = Annotated[
+    str, Field(pattern=r"^[\w@:.\-]{1,200}$", description="An id, RUN:latest, RUN:best, RUN:STEP or @alias.")
+]
 Item = TypeVar("Item")
 
 
@@ -169,7 +172,7 @@ class Checkpoint(BaseModel):
 
 
 class AliasTarget(BaseModel, extra="forbid"):
-    checkpoint: str
+    checkpoint: Reference
 
 
 class Alias(BaseModel):
@@ -180,7 +183,7 @@ class Alias(BaseModel):
 
 
 class NewEvaluation(BaseModel, extra="forbid"):
-    checkpoint: str
+    checkpoint: Reference
     data: str | list[str | dict[str, Any]] | None = None
     weights: str | None = None
 

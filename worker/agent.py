@@ -16,7 +16,6 @@ import dalsegno
 from dalsegno import protocol
 from dalsegno.errors import ApiError, DalSegnoError
 from dalsegno.settings import Settings
-from dalsegno.store import StoreUnavailable
 
 from . import checks, devices
 from .keeper import kill_until_gone, marked
@@ -42,6 +41,7 @@ class Agent:
         self._checking: set[str] = set()
         self._lock, self._wake = threading.Lock(), threading.Event()
         self._leaving = threading.Event()
+        self._is_in_touch = True
         self.is_registered = threading.Event()
 
     def leave(self) -> None:
@@ -71,7 +71,6 @@ class Agent:
         self.is_registered.set()
 
         busy_at, gone = time.monotonic(), list[str]()
-        self._is_in_touch = True
         while True:
             self._wake.clear()
             with self._lock:
@@ -102,23 +101,21 @@ class Agent:
         """Send a heartbeat and hand on its orders. Returns the attempts to report as gone with the next."""
         state = "ready" if not is_leaving else "leaving" if supervisors else "offline"
         try:
-            try:
-                reply = self._link.send(
-                    "heartbeat", protocol.Heartbeat, lease / 2, supervising=[*supervisors], gone=gone, state=state
-                )
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-                self._register()  # an admin forgot this node while it was cut off
-                return gone
+            reply = self._link.send(
+                "heartbeat", protocol.Heartbeat, lease / 2, supervising=[*supervisors], gone=gone, state=state
+            )
         except ApiError as error:
-            if not error.is_temporary:
+            if error.status == 404:  # an admin forgot this node while it was cut off
+                patiently(self._register, self._leaving)
+            elif not error.is_temporary:
                 raise
-            if self._is_in_touch:
+            elif self._is_in_touch:
                 log.warning("%s Training goes on meanwhile.", error)
             self._is_in_touch = False
             return gone
         self._is_in_touch = True
+        with suppress(OSError):  # a full disk must not end the heartbeats
+            (self._folder / "heartbeat").touch()  # for health checks
         orders = protocol.Orders.model_validate_json(reply).orders
         with self._lock:
             for attempt_id, order in orders.items():
@@ -143,25 +140,21 @@ class Agent:
         threading.Thread(target=supervise, name=attempt_id, daemon=True).start()
 
     def _check(self, job_id: str) -> None:
-        def check() -> None:  # in a thread, since a hung mount must not hold up launches
-            with suppress(ApiError):  # if it is still wanted, it is sent again
-                request = protocol.CheckRequest.model_validate_json(self._link.send(f"checks/{job_id}/claim"))
-                try:
-                    problems, origin = checks.check(request.locations, self._host.settings.data_roots)
-                except StoreUnavailable as error:
-                    log.warning("cannot check the paths of %s yet: %s", job_id, error)
-                else:
-                    self._link.send(f"checks/{job_id}", protocol.CheckResult, problems=problems, origin=origin)
+        """In a thread, since a hung mount must not hold up launches."""
 
-        def once() -> None:
+        def check() -> None:
             try:
-                check()
+                request = protocol.CheckRequest.model_validate_json(self._link.send(f"checks/{job_id}/claim"))
+                problems, origin = checks.check(request.locations, self._host.settings.data_roots)
+                self._link.send(f"checks/{job_id}", protocol.CheckResult, problems=problems, origin=origin)
+            except ApiError as error:  # if it is still wanted, it is sent again
+                log.debug("the check of %s is dropped: %s", job_id, error)
             finally:
                 self._checking.discard(job_id)
 
         if job_id not in self._checking:
             self._checking.add(job_id)
-            threading.Thread(target=once, name=job_id, daemon=True).start()
+            threading.Thread(target=check, name=job_id, daemon=True).start()
 
 
 def _own_address() -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from dalsegno.errors import DataError
+from dalsegno.documents import storable
+from dalsegno.errors import DalSegnoError
 from dalsegno.locations import expand, is_s3, outside_roots, within
 from dalsegno.model_folders import read_origin
 from dalsegno.schemas import FieldMessage
@@ -29,11 +30,14 @@ def problem_with(location: str, roots: Sequence[str] | None) -> str | None:
 
 def check(locations: Mapping[str, str], roots: Sequence[str] | None) -> tuple[list[FieldMessage], Origin | None]:
     """What is wrong, and what the model in `init_from` says of itself."""
-    found = {field: problem_with(expand(location)[0], roots) for field, location in locations.items()}
-    origin = None
-    if "init_from" in found and not found["init_from"]:
+    problems, origin = [], None
+    for field, location in locations.items():
         try:
-            origin = read_origin(locations["init_from"])
-        except (DataError, OSError) as error:
-            found["init_from"] = str(error)
-    return [FieldMessage(field=field, message=message) for field, message in found.items() if message], origin
+            message = problem_with(expand(location)[0], roots)
+            if field == "init_from" and not message:
+                origin = read_origin(location)
+        except (DalSegnoError, OSError) as error:  # also an S3 that does not answer, which is often a wrong endpoint
+            message = str(error)
+        if message:
+            problems.append(FieldMessage(field=field, message=storable(message)))
+    return problems, origin

@@ -52,6 +52,7 @@ def environment(launch: Launch, workspace: Workspace, gpus: Sequence[Gpu], addre
         "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus),
         "OMP_NUM_THREADS": str(launch.spec.get("train", {}).get("threads", 1)),
         "PYTHONUNBUFFERED": "1",
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
         "PYTHONSAFEPATH": "1",
     }
 

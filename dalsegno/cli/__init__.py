@@ -1,5 +1,6 @@
 """The `dalsegno` command. Each module holds the commands of one subject."""
 
+import io
 import sys
 
 import typer
@@ -18,6 +19,8 @@ for subject in (serving, training, runs, checkpoints, models, cluster):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to crash
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="dalsegno")
     except DalSegnoError as error:

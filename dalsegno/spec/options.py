@@ -45,8 +45,8 @@ class PathKind(Enum):
 
 
 def _location(value: str) -> str:
-    if "://" in value and not is_s3(value):
-        raise ValueError(f"'{value}' is neither a local path nor an s3:// URI")
+    if "\0" in value or ("://" in value and not is_s3(value)):
+        raise ValueError(f"{value!r} is neither a local path nor an s3:// URI")
     if not is_absolute(value):
         raise ValueError(f"'{value}' is relative; give an absolute path (`dalsegno submit` does so for you)")
     return normalise(value)

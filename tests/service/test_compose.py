@@ -28,12 +28,7 @@ def test_the_file_is_valid_and_gives_workers_no_database():
     assert done.returncode == 0, done.stderr
     services = json.loads(done.stdout)["services"]
     assert {name for name, service in services.items() if "ports" in service} == {"api"}
-    assert {name for name, service in services.items() if "healthcheck" in service} == {
-        "postgres",
-        "redis",
-        "seaweedfs",
-        "api",
-    }
+    assert {name for name, service in services.items() if "healthcheck" not in service} == {"migrate"}
     assert "DALSEGNO_DATABASE_URL" not in services["gpu-worker"]["environment"]
     settings = {
         name for service in services.values() for name in service["environment"] if name.startswith("DALSEGNO_")

@@ -39,7 +39,8 @@ class AudioFile:
         # Reading from an instant that is a sample at both rates keeps every crop on the whole file's grid.
         period = rate // math.gcd(rate, self.rate)
         margin = 0 if rate == self.rate else math.ceil(_MARGIN * max(1, rate / self.rate))
-        first = max(0, start - margin) // period * period
+        lead_in = rate // 4 if self._sound.format == "MP3" else margin  # its frames borrow bits from earlier ones
+        first = max(0, start - lead_in) // period * period
         self._sound.seek(min(first * self.rate // rate, self.frames))
         wanted = math.ceil((start - first + length + margin) * self.rate / rate)
         channels = self._sound.read(wanted, "float32", always_2d=True)

@@ -10,7 +10,9 @@ import sys
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 
 from dalsegno import DalSegnoError, load
@@ -87,6 +89,21 @@ def test_a_non_finite_step_changes_nothing_and_uses_up_its_number(spec, tmp_path
     assert [math.isfinite(loss) for loss in run.series("train/loss").values()] == [True, False, True, True]
     torch.testing.assert_close(run.tensors(2), run.tensors(1), rtol=0, atol=0)
     assert not torch.equal(run.tensors(3)["student.norm.bias"], run.tensors(2)["student.norm.bias"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("parallel", ["ddp", "fsdp"])
+def test_all_ranks_skip_a_step_when_one_meets_bad_audio(spec, tmp_path, parallel):
+    shutil.copytree(Path(spec["data"]["train"]).parent / "audio", tmp_path / "audio")
+    samples = np.zeros(60 * 16_000, np.float32)
+    samples[16_000 : 25 * 16_000] = np.nan  # where preparation does not look
+    soundfile.write(tmp_path / "audio" / "bad.wav", samples, 16_000, "FLOAT")
+    own = {"data": {"train": str(tmp_path / "audio"), "validation": spec["data"]["train"]}, "train": {"steps": 12}}
+    alone = train(tmp_path / "alone", spec, own).series("train/loss")
+    spread = train(tmp_path / "spread", spec, own, {"train": {"parallel": parallel}}, ranks=2)
+    assert 0 < sum(map(math.isnan, alone.values())) < 12
+    assert spread.series("train/loss") == pytest.approx(alone, rel=1e-4, nan_ok=True)
+    assert all(tensor.isfinite().all() for tensor in spread.tensors().values())
 
 
 def test_too_many_skips_in_a_row_fail_the_run(spec, tmp_path, poison):
