@@ -80,7 +80,7 @@ def page() -> str:
         "# Reference\n\nGenerated from the code by `make docs`.",
         f"## Commands\n\n{table(('Command', 'Does'), command_rows(get_command(app)))}",
         f"## Settings\n\n{table(('Variable', 'Default', 'Meaning'), settings)}",
-        f"## Routes\n\n[The API page](api.md) has their conventions.\n\n{table(('Route', 'Does', 'Query'), route_rows())}",
+        f"## Routes\n\nSee also [the API page](api.md).\n\n{table(('Route', 'Does', 'Query'), route_rows())}",
         f"## Run spec\n\nA preset overrides these defaults; `--dry-run` shows the result.\n\n{table(headers, shared)}",
     ]
     for method in METHODS:
