@@ -92,6 +92,14 @@ class CrossAttention(nn.Module):
         self.kv = nn.Linear(context_width, 2 * width, bias)
         self.proj = nn.Linear(width, width, bias)
 
-    def forward(self, x: Tensor, context: Tensor, mask: Tensor | None = None) -> Tensor:
-        k, v = (split_heads(part, self.heads) for part in self.kv(context).chunk(2, -1))
+    def forward(
+        self, x: Tensor, context: Tensor, mask: Tensor | None = None, cache: KeyValueCache | None = None
+    ) -> Tensor:
+        """With a cache, the context is projected at the first call only."""
+        if cache is not None and cache.keys is not None and cache.values is not None:
+            k, v = cache.keys, cache.values
+        else:
+            k, v = (split_heads(part, self.heads) for part in self.kv(context).chunk(2, -1))
+            if cache is not None:
+                cache.extend(k, v)
         return self.proj(attend(split_heads(self.q(x), self.heads), k, v, mask=mask))
