@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from dalsegno.documents import decode
 from dalsegno.errors import DalSegnoError, DataError
 
-JSON_SUFFIXES = (".jsonl", ".ndjson")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv")
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 20  # lines, which leaves room for a title
