@@ -15,6 +15,8 @@ from ..seeds import seed_of
 from .entries import Entry
 from .files import File
 
+BY_CONTENT = "sha256:"  # begins a group that is a hash of the content, and so means the same in every source
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
@@ -96,6 +98,7 @@ def hold_out(splits: list[Split], share: float, most: int) -> tuple[list[Split],
         return next((file.uri for file in example.entry.files.values()), example.id), example.part
 
     held: set[tuple[str, str]] = set()  # shared, since two sources may list the same file
+    contents: set[str] = set()  # or hold copies of it
     for split in splits:
         if any(example.held_out is not None for example in split.examples):
             held.update(identity(example) for example in split.examples if example.held_out)
@@ -103,6 +106,8 @@ def hold_out(splits: list[Split], share: float, most: int) -> tuple[list[Split],
         groups = sorted({example.group for example in split.examples}, key=lambda group: seed_of("split", group))
         chosen = set(groups[: min(max(1, round(share * len(groups))), most, len(groups) - 1)])
         held.update(identity(example) for example in split.examples if example.group in chosen)
+        contents.update(group for group in chosen if group.startswith(BY_CONTENT))
+    held.update(identity(example) for split in splits for example in split.examples if example.group in contents)
 
     def side(wanted: bool) -> list[Split]:
         parts = (Split(s.name, [e for e in s.examples if (identity(e) in held) == wanted]) for s in splits)
