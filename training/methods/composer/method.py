@@ -1,0 +1,116 @@
+"""composer, as the engine sees it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from dalsegno.errors import DataError
+from dalsegno.spec.composer import Spec
+from dalsegno.spec.run import Source
+
+from ...data.corpus import Corpus, Split
+from ...data.entries import Entry, Prepared
+from ...engine.method import Method
+from ...engine.scores import Report
+from ...seeds import seed_of
+from . import data
+from .batches import Batch
+from .inference import Composer
+from .model import Network, initialize
+from .objective import token_losses
+from .scores import Evaluation
+from .text import TextEncoder
+from .vocabulary import IS_NOTE, NAMES, PAD, TOKENIZER
+
+TOKENIZER_FILE = "tokenizer.json"  # for MidiTok; it holds the settings, and not the ids that follow from them
+VOCABULARY_FILE = "vocabulary.json"
+EMPTY_PROMPT_FILE = "empty_prompt.npy"  # gives the text encoder's width, and tells it from any other
+PREPARATION = 1  # raise it when a file would get other tokens, so that caches are not used
+
+
+class MidiComposer(Method[Spec, Network, Batch]):
+    counters = ("tokens", "notes")
+
+    @cached_property
+    def _text(self) -> TextEncoder | None:
+        return TextEncoder(self.spec.model, self.files, self.device) if self.spec.model.target == "text" else None
+
+    def entries(self, source: Source) -> Iterable[Entry]:
+        return data.list_pieces(self.files, source.uri, self.spec.data.caption_column if self._text else None)
+
+    def preparation_settings(self) -> Any:
+        return [PREPARATION, seed_of(*NAMES), self._text and self._text.settings]
+
+    def prepare(self, entry: Entry) -> Iterable[Prepared]:
+        return [data.prepare_piece(self.files, entry, self._text)]
+
+    def fit(self, corpus: Corpus) -> None:
+        if not (self.assets / VOCABULARY_FILE).exists():
+            TOKENIZER.save(self.assets / TOKENIZER_FILE)
+            (self.assets / VOCABULARY_FILE).write_text(json.dumps(NAMES))
+        if self._text:
+            np.save(self.assets / EMPTY_PROMPT_FILE, self._text(""))
+        known = {piece.group for split in corpus.train for piece in split.examples}
+        if leaked := [piece.id for split in corpus.validation for piece in split.examples if piece.group in known]:
+            print(f"data.validation: {len(leaked)} of its pieces, such as {leaked[0]}, are also trained on", flush=True)
+
+    def datasets(self, splits: Sequence[Split], training: bool) -> list[data.Passages]:
+        shelf = self._shelf()
+        if shelf.text:
+            shelf.text.unload()  # all captions are in the cache by now
+        return [data.Passages(self.spec, shelf, split, self.source(split).weight, training) for split in splits]
+
+    def _shelf(self) -> data.Shelf:
+        return data.Shelf(self.prepared, self._checked_text(), self.spec.music_tokens)
+
+    def _checked_text(self) -> TextEncoder | None:
+        """Checkpoints only name their encoder, and what goes by that name can change."""
+        if self._text:
+            now, then = self._text(""), np.load(self.assets / EMPTY_PROMPT_FILE)
+            if now.shape != then.shape or not np.allclose(now, then, rtol=0.02, atol=0.02 * np.abs(then).mean()):
+                name = self.spec.model.text_encoder
+                raise DataError(f"model.text_encoder: '{name}' is no longer the encoder that this model was trained on")
+        return self._text
+
+    def build(self) -> Network:
+        if json.loads((self.assets / VOCABULARY_FILE).read_text()) != NAMES:
+            raise DataError("this model's tokens are numbered otherwise; use the MidiTok that it was trained with")
+        return Network(self.spec.model, np.load(self.assets / EMPTY_PROMPT_FILE).shape[1] if self._text else None)
+
+    def blocks(self, model: Network) -> Sequence[nn.Module]:
+        return list(model.blocks)
+
+    def initialize(self, name: str, module: nn.Module) -> None:
+        initialize(name, module, self.spec.model)
+
+    def is_optional(self, name: str) -> bool:
+        return "text" in name.split(".")  # a model may start from one of another target
+
+    @property
+    def terms(self) -> Mapping[str, float]:
+        return {"loss": 1.0, "nll_per_token": 0.0, "nll_per_note": 0.0}
+
+    def counts(self, batch: Batch) -> Mapping[str, float]:
+        targets = batch.targets.numpy()
+        tokens, notes = int((targets != PAD).sum()), int(IS_NOTE[targets].sum())
+        return {"loss": tokens, "nll_per_token": tokens, "nll_per_note": notes, "tokens": tokens, "notes": notes}
+
+    def sums(self, model: Network, batch: Batch) -> Mapping[str, Tensor]:
+        losses = token_losses(model(batch.inputs), batch.targets, self.spec.objective.label_smoothing)
+        nll = losses.nll.sum()
+        return {"loss": losses.divergence.sum(), "nll_per_token": nll, "nll_per_note": nll}
+
+    def evaluate(self, model: Network, corpus: Corpus, report: Report) -> None:
+        Evaluation(self.spec, self.inference(model), self._shelf(), report).run(corpus)
+
+    def inference(self, model: Network) -> Composer:
+        return Composer(model, self.spec, self._checked_text())
+
+
+METHOD = MidiComposer
