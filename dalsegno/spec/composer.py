@@ -112,8 +112,8 @@ class Generation(Options):
     """The bar or bars of --midi to rewrite, such as 5-6, for a model of the `infill` target."""
     bars: Count | None = None
     """Bars to compose. Default: until the model ends the piece."""
-    max_tokens: Annotated[int, Field(ge=16, le=1_000_000)] = 4096
-    """Stop after this many new tokens. A note takes four or five."""
+    max_tokens: Annotated[int, Field(ge=16, le=1_000_000)] | None = None
+    """Stop after this many new tokens; a note takes four or five. Default: 4,096, or 2,048 for each bar asked for."""
     temperature: NonNegative = 1.0
     """Lower is more predictable; 0 always takes the likeliest token."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 0.9

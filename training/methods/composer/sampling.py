@@ -96,7 +96,7 @@ class Sampler:
         options, tokens = self._options, [*piece, BAR]
         decoder = self._recall(tokens, context) if piece else Decoder(self._network, self._captions, [BOS, BAR])
         bars, has_notes = 1, False
-        while len(tokens) < len(piece) + options.max_tokens:
+        while len(tokens) < len(piece) + self._most_tokens(options.bars):
             if len(decoder.tokens) > context:
                 decoder = self._recall(tokens, context // 2)
             choices = allowed(tokens[-1], decoder.scanner)
@@ -113,17 +113,23 @@ class Sampler:
         return tokens
 
     def answer(self, asked: Sequence[int], metres: Sequence[int]) -> list[int] | None:
-        """A bar in each of the metres, for the gaps in `asked`. None if they outgrow `max_tokens`."""
+        """A bar with notes in each of the metres, for the gaps in `asked`. None if they outgrow `max_tokens`."""
         decoder = Decoder(self._network, self._captions, asked)
         for metre in metres:
             decoder.append(BAR)
-            token = metre
+            token, has_notes = metre, False
             while token not in (BAR, EOS):
                 decoder.append(token)
-                if len(decoder.tokens) - len(asked) > self._options.max_tokens:
+                if len(decoder.tokens) - len(asked) > self._most_tokens(len(metres)):
                     return None
-                token = draw(decoder.log_probabilities(), allowed(token, decoder.scanner), self._options, self._rng)
+                has_notes = has_notes or bool(IS_NOTE[token])
+                choices = allowed(token, decoder.scanner)
+                choices[[BAR, EOS]] &= has_notes
+                token = draw(decoder.log_probabilities(), choices, self._options, self._rng)
         return decoder.tokens[len(asked) :]
+
+    def _most_tokens(self, bars: int | None) -> int:
+        return self._options.max_tokens or 2048 * (bars or 2)
 
     def _recall(self, tokens: Sequence[int], most: int) -> Decoder:
         """Start afresh on the last bars, framed as a training example is."""
