@@ -3,7 +3,7 @@ name: game-music
 method: composer
 preset: small
 data:
-  train: data
+  train: data/games
   validation_share: 0.25
 model:
   layers: 3
@@ -14,7 +14,5 @@ train:
   micro_batch_size: 1
   validate_every: 200
   validation_batches: 40
-checkpoint:
-  at_start: true
 resources:
   processes_per_node: 2

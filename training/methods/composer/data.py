@@ -38,7 +38,7 @@ def list_pieces(files: Files, uri: str, caption_column: str | None) -> list[Entr
         caption = entry.fields.get(column_name(caption_column)) if caption_column else None
         if not isinstance(caption, str | None):
             raise DataError(f"{entry.where}: {caption_column} should be text, not {caption!r:.60}")
-        entries.append(replace(entry, fields={"caption": caption} if caption else {}))
+        entries.append(replace(entry, fields={"caption": " ".join(caption.split())} if caption else {}))
     if caption_column and not any(entry.fields for entry in entries):
         raise DataError(
             f"the text target needs captions, and no row of '{uri}' has a '{caption_column}'; "

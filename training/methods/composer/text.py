@@ -50,13 +50,13 @@ class TextEncoder:
         self._t5 = None
 
     def _encode(self, entry: Entry) -> Iterator[Prepared]:
-        text = " ".join(entry.fields["text"].encode(errors="replace").decode().split())
+        text = entry.fields["text"].encode(errors="replace").decode()  # the tokenizer refuses a lone surrogate
         with self._lock, torch.no_grad():
             self._t5 = self._t5 or self._load()
             tokenizer, encoder = self._t5
             ids = tokenizer(text, verbose=False).input_ids
             if len(ids) > self._most:
-                print(f"cut '{text[:40]}…' from {len(ids)} tokens to model.caption_tokens ({self._most})", flush=True)
+                print(f"cut {text[:40]!a} from {len(ids)} tokens to model.caption_tokens ({self._most})", flush=True)
                 ids = ids[: self._most - 1] + ids[-1:]
             states = encoder(input_ids=torch.tensor([ids], device=self._device)).last_hidden_state[0]
         yield Prepared({}, {"states": states.half().numpy(force=True)})

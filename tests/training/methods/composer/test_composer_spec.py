@@ -2,6 +2,8 @@ import pytest
 
 from dalsegno.errors import SpecError
 from dalsegno.spec import resolve
+from dalsegno.spec.composer import MANIFEST_SUFFIXES
+from dalsegno.training.data.tables import TABLE_SUFFIXES
 from support.midi import composer_spec
 
 
@@ -34,3 +36,7 @@ def test_the_rate_can_follow_from_the_width():
 def test_a_shut_gate_in_a_short_run_is_warned_of():
     document = composer_spec(model={"target": "text", "initial_gate": 0}).model_dump(mode="json")
     assert [warning.field for warning in resolve(document).warnings] == ["model.initial_gate"]
+
+
+def test_what_the_spec_takes_for_a_manifest_is_what_the_trainer_reads():
+    assert set(MANIFEST_SUFFIXES) == set(TABLE_SUFFIXES)
