@@ -13,6 +13,10 @@ MOMENTUM = 0.99  # Perraudin et al. 2013, "A fast Griffin-Lim algorithm"
 
 def griffin_lim(front_end: LogMel, log_mel: Tensor, rounds: int = 32) -> Tensor:
     """[batch, frames, mels] -> [batch, frames * hop]. The same input always gives the same sound."""
+    frames, fewest = log_mel.shape[1], -(-front_end.n_fft // front_end.hop)
+    if frames < fewest:  # too short for the reflection that pads a spectrum, so hold the last frame for a while
+        held = torch.cat([log_mel, log_mel[:, -1:].expand(-1, fewest - frames, -1)], 1)
+        return griffin_lim(front_end, held, rounds)[:, : frames * front_end.hop]
     magnitude = (torch.linalg.pinv(front_end.filters) @ log_mel.float().exp().mT).clamp(min=0)
     turns = torch.from_numpy(generator("phase").random(magnitude.shape[1:], "float32")).to(magnitude.device)
     estimate = previous = torch.polar(magnitude, 2 * torch.pi * turns.expand_as(magnitude))
