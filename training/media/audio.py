@@ -1,4 +1,4 @@
-"""Audio files, as mono float32 at the rate that a model wants. Only the part that is asked for is decoded."""
+"""Audio files, as float32 at the rate that a model wants. Only the part that is asked for is decoded."""
 
 from __future__ import annotations
 
@@ -34,6 +34,10 @@ class AudioFile:
 
     def read(self, rate: int, start: int = 0, length: int | None = None) -> np.ndarray:
         """`length` samples from `start`, both counted at `rate`, with silence past the end. Default: to the end."""
+        return self.read_channels(1, rate, start, length)[:, 0]
+
+    def read_channels(self, count: int, rate: int, start: int = 0, length: int | None = None) -> np.ndarray:
+        """The same as [samples, count]. A file with another number of channels gives its mix in each."""
         if length is None:
             length = max(0, round(self.seconds * rate) - start)
         # Reading from an instant that is a sample at both rates keeps every crop on the whole file's grid.
@@ -44,9 +48,11 @@ class AudioFile:
         self._sound.seek(min(first * self.rate // rate, self.frames))
         wanted = math.ceil((start - first + length + margin) * self.rate / rate)
         channels = self._sound.read(wanted, "float32", always_2d=True)
-        mono = channels @ np.full(channels.shape[1], 1 / channels.shape[1], np.float32)
-        samples = resample(mono, self.rate, rate)[start - first :][:length]
-        return np.pad(samples, (0, length - len(samples)))
+        if channels.shape[1] != count:
+            mono = channels @ np.full(channels.shape[1], 1 / channels.shape[1], np.float32)
+            channels = mono[:, None].repeat(count, 1)
+        samples = resample(channels, self.rate, rate)[start - first :][:length]
+        return np.pad(samples, ((0, length - len(samples)), (0, 0)))
 
     def check(self) -> None:
         """Decode a little at the start, middle and end, which finds most damage without reading it all."""
