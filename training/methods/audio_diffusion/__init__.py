@@ -1,0 +1,1 @@
+"""A latent audio diffusion transformer, trained by denoising and tuned on preferences."""

@@ -1,0 +1,153 @@
+"""The trained generator, as `dalsegno.load` returns it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dalsegno.errors import DalSegnoError
+from dalsegno.spec.audio_diffusion_options import Generation
+from dalsegno.spec.options import validate
+
+from ...media.audio import AUDIO_SUFFIXES, AudioError, open_audio, write_audio
+from ...seeds import generator
+from .conditions import Given, code_span, gap_frames
+from .model import Denoiser
+from .parts import Parts
+from .sampling import sample_clips
+from .semantic import checked_codes, narrowed, nearest, read_npy
+
+WRITTEN_SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
+AudioPath = str | Path
+
+
+class Audio(NamedTuple):
+    samples: np.ndarray  # [samples, channels]
+    rate: int
+
+    def save(self, path: str | Path) -> None:
+        write_audio(Path(path), self.samples, self.rate)
+
+
+class Generator:
+    def __init__(self, network: Denoiser, parts: Parts) -> None:
+        self.network, self._parts, self._options = network, parts, network.options
+        self.sample_rate = self._options.codec.sample_rate
+
+    def generate(
+        self,
+        prompt: str | None = None,
+        *,
+        seconds: float | None = None,
+        semantic: Sequence[int] | np.ndarray | AudioPath | None = None,
+        context: AudioPath | None = None,
+        infill: AudioPath | None = None,
+        infill_start: float | None = None,
+        infill_end: float | None = None,
+        stem: AudioPath | None = None,
+        steps: int = 32,
+        guidance: float = 1.0,
+        seed: int = 0,
+    ) -> Audio:
+        """The options are those of `dalsegno generate`. Audio longer than a clip is made chunk by chunk."""
+        if semantic is not None and not isinstance(semantic, str | Path):
+            semantic = str(np.asarray(semantic).tolist())
+        named = {"semantic": semantic, "context": context, "infill": infill, "stem": stem}
+        request: dict[str, Any] = {key: str(value) for key, value in named.items() if value is not None}
+        request |= {"prompt": prompt, "seconds": seconds, "infill_start": infill_start, "infill_end": infill_end}
+        return self._audio(validate(Generation, request | {"steps": steps, "guidance": guidance, "seed": seed}))
+
+    def write(self, request: Generation, path: Path) -> None:
+        """An .npy gets the codec's latents, for a decoder of your own."""
+        if path.suffix.lower() == ".npy":
+            np.save(path, self._parts.scaling.undo(self._latents(request)))
+        elif path.suffix.lower() in WRITTEN_SUFFIXES:
+            self._audio(request).save(path)
+        else:
+            raise DalSegnoError(f"--out: '{path}' should end in {', '.join(WRITTEN_SUFFIXES)} or .npy")
+
+    def _audio(self, request: Generation) -> Audio:
+        if not self._parts.can_decode:
+            raise DalSegnoError("this model names no autoencoder (model.codec.name); write its latents to an .npy")
+        samples = self._parts.decode(self._latents(request))
+        return Audio(samples[: max(1, round(request.seconds * self.sample_rate))] if request.seconds else samples,
+                     self.sample_rate)  # fmt: skip
+
+    def _latents(self, request: Generation) -> np.ndarray:  # -> [frames, channels]
+        options, rng = self._options, generator("generate", request.seed)
+        self._check(request)
+        text, codes = self._text(request.prompt or ""), self._codes(request.semantic)
+        heard = {kind: self._encode(kind, path) for kind in options.heard if (path := getattr(request, kind))}
+        past = heard.pop("context", np.zeros((0, options.codec.channels), np.float32))
+        gap = gap_frames(options, request.infill_start or 0, request.infill_end or 0)
+        if "infill" in heard and gap[0] >= len(heard["infill"]):
+            raise DalSegnoError("infill_start: the gap begins after the end of the audio")
+        implied = [
+            *map(len, heard.values()),
+            gap[1],
+            round(len(codes) / options.semantic.rate * options.codec.frame_rate),
+        ]
+        frames = (
+            max(1, gap_frames(options, 0, request.seconds)[1]) if request.seconds else max(implied) or options.frames
+        )
+
+        chunks = []
+        for start in range(0, frames, options.frames):
+            given = Given(options)
+            given.set_text(text)
+            given.set_semantic(codes[code_span(options, start)])
+            given.set_context(past)
+            for kind, latents in heard.items():
+                hidden = (gap[0] - start, gap[1] - start) if kind == "infill" else (0, 0)
+                given.set_alongside(kind, latents[start:], hidden)
+            chunk = sample_clips(self.network, [given], [rng], request.steps, request.guidance)[0]
+            if "infill" in heard:  # outside the gap, the audio stays what it was
+                known, places = heard["infill"][start:][: len(chunk)], start + np.arange(len(chunk))
+                kept = np.flatnonzero(((places < gap[0]) | (places >= gap[1]))[: len(known)])
+                chunk[kept] = known[kept]
+            chunks.append(chunk)
+            past = np.concatenate([past[-options.context_frames - 1 :], chunk])
+        return np.concatenate(chunks)[:frames]
+
+    def _check(self, request: Generation) -> None:
+        options = self._options
+        switches = {
+            "prompt": ("text.length", options.text.length),
+            "semantic": ("semantic.length", options.semantic.length),
+            **{kind: (f"{kind}_frames", options.heard.get(kind)) for kind in ("context", "infill", "stem")},
+        }
+        for name, (field, length) in switches.items():
+            if getattr(request, name) and not length:
+                raise DalSegnoError(f"{name}: this model was trained without it (model.{field} is 0)")
+        if request.infill and (request.infill_end or 0) <= (request.infill_start or 0):
+            raise DalSegnoError("infill: give the gap to fill, as an infill_start and a later infill_end")
+        if not request.infill and (request.infill_start is not None or request.infill_end is not None):
+            raise DalSegnoError("infill: name the audio that the gap is in")
+
+    def _text(self, prompt: str) -> list[int]:
+        ids = self._parts.tokenizer.encode(prompt) if prompt else []
+        if len(ids) > self._options.text.length:
+            raise DalSegnoError(f"prompt: it has {len(ids)} tokens, and this model reads {self._options.text.length}")
+        return ids
+
+    def _encode(self, kind: str, path: str) -> np.ndarray:
+        try:
+            return self._parts.scaling.apply(self._parts.codec.read(Path(path)))
+        except AudioError as error:
+            raise DalSegnoError(f"{kind}: '{path}': {error}") from None
+
+    def _codes(self, given: str | None) -> np.ndarray:
+        path = Path(given or "")
+        try:
+            if path.suffix.lower() not in AUDIO_SUFFIXES:
+                return checked_codes(read_npy(path) if path.suffix == ".npy" else given or [], self._options.semantic)
+            features, centroids = self._parts.features, self._parts.centroids
+            if features is None or centroids is None:
+                raise ValueError("this model has no model.semantic.encoder to make codes from audio")
+            with open_audio(path) as audio:
+                return nearest(narrowed(features.read(path, audio.seconds)), centroids)
+        except (ValueError, AudioError) as error:
+            raise DalSegnoError(f"semantic: {given!r:.80}: {error}") from None

@@ -1,0 +1,194 @@
+"""Ready latents and codes in memory maps, which a small JSON file describes. They are read in place."""
+
+from __future__ import annotations
+
+import math
+import posixpath
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from dalsegno import documents
+from dalsegno.errors import DalSegnoError, DataError
+from dalsegno.locations import absolute, parent
+from dalsegno.spec.audio_diffusion import Spec
+from dalsegno.spec.audio_diffusion_options import Model
+from dalsegno.spec.options import Count, Options, Positive, validate
+
+from ...data.entries import Entry, Prepared
+from ...data.files import File, Files
+from ...data.tables import Row, read_table
+from .manifests import ALONGSIDE
+from .rows import at, number, row_facts, unpaired_kind
+from .semantic import checked_codes
+
+AXES = ("rows", "time", "channels")
+ROW_COLUMNS = ("text", "aligned_text", "weight", "length", "label", "group", *ALONGSIDE)
+
+
+class Array(Options):
+    path: str
+    dtype: str
+    shape: list[Count]
+    axes: list[Literal["rows", "time", "channels"]] | None = None  # as stored; default: that order
+    rate: Positive | None = None
+
+    def size(self, axis: str) -> int:
+        return dict(zip(self.axes or AXES, self.shape, strict=False))[axis]
+
+    def open(self, path: Path) -> np.ndarray:  # -> [rows, time] or [rows, time, channels]
+        stored = np.memmap(path, self.dtype, "r", shape=tuple(self.shape))
+        return stored.transpose(np.argsort([AXES.index(axis) for axis in self.axes])) if self.axes else stored
+
+
+class Latents(Array):
+    scale: Positive | None = None
+
+
+class Description(Options):
+    latents: Latents
+    codes: Array | None = None
+    contexts: Array | None = None  # what a row's context, infill and stem point into; default: `latents`
+    rows: str | None = None
+    pairs: bool = True  # row 2i is rejected and row 2i + 1 chosen
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        listed = {"latents": self.latents, "codes": self.codes, "contexts": self.contexts}
+        return {role: array for role, array in listed.items() if array}
+
+
+@lru_cache(maxsize=256)
+def describe(files: Files, file: File) -> Description:
+    name = posixpath.basename(file.uri)
+    try:
+        document = documents.parse(documents.decode(files.local(file).read_bytes(), name), name)
+        return validate(Description, document)
+    except DalSegnoError as error:
+        raise DataError(f"{name} is no description of memory maps: {error}") from None
+
+
+def open_map(files: Files, entry: Entry, role: str) -> np.ndarray:
+    return describe(files, entry.files["description"]).arrays[role].open(files.local(entry.files[role]))
+
+
+def list_maps(files: Files, uri: str, spec: Spec) -> Iterator[Entry]:
+    """One entry, whose parts are the rows or the pairs."""
+    name = posixpath.basename(uri)
+    named = {"description": _found(files, uri)}
+    description = describe(files, named["description"])
+    with at(name):
+        for role, array in description.arrays.items():
+            named[role] = _found(files, absolute(array.path, parent(uri)))
+            _check_layout(role, array, named[role].size)
+        _check_against(description, spec.model)
+    if description.rows:
+        named["rows"] = _found(files, absolute(description.rows, parent(uri)))
+    rows = [row.cells for row in _rows(files, named, description)]
+    kind = "pairs" if description.pairs else unpaired_kind(rows, spec.loss == "kto")
+    yield Entry(name, named, {"kind": kind, "scale": description.latents.scale})
+
+
+def _found(files: Files, uri: str) -> File:
+    try:
+        return files.stat(uri)
+    except FileNotFoundError:
+        raise DataError(f"'{uri}' does not exist") from None
+
+
+def _check_layout(role: str, array: Array, size: int) -> None:
+    axes, kinds, example = (AXES[:2], "iu", "int16") if role == "codes" else (AXES, "f", "float16")
+    if len(array.shape) != len(axes) or sorted(array.axes or axes) != sorted(axes):
+        raise ValueError(f"{role}: shape and axes should each have {', '.join(axes)}, in the stored order")
+    try:
+        dtype = np.dtype(array.dtype)
+    except (TypeError, SyntaxError):
+        dtype = np.dtype(object)
+    if dtype.kind not in kinds:
+        raise ValueError(f"{role}.dtype: '{array.dtype}' will not do; give a NumPy type such as {example}")
+    if size != (expected := math.prod(array.shape) * dtype.itemsize):
+        raise ValueError(f"'{array.path}' has {size:,} bytes, and {array.shape} of {dtype} needs {expected:,}")
+
+
+def _check_against(description: Description, model: Model) -> None:
+    latents, codes, codec = description.latents, description.codes, model.codec
+    rows = latents.size("rows")
+    if description.pairs and rows % 2:
+        raise ValueError(f"'{latents.path}' has an odd number of rows ({rows}), so a pair lacks a side; "
+                         'if these are not pairs, say "pairs": false')  # fmt: skip
+    for array in filter(None, (latents, description.contexts)):
+        if array.size("channels") != codec.channels:
+            raise ValueError(
+                f"'{array.path}' has {array.size('channels')} channels, and model.codec.channels is {codec.channels}"
+            )
+        if array.rate and not math.isclose(array.rate, codec.frame_rate, rel_tol=1e-3):
+            raise ValueError(f"'{array.path}' is at {array.rate:g} Hz, and model.codec at {codec.frame_rate:g} Hz")
+    if codes and codes.size("rows") != rows:
+        raise ValueError(f"'{codes.path}' has {codes.size('rows')} rows, and '{latents.path}' has {rows}")
+    if codes and model.semantic.length:
+        rate, seconds = model.semantic.rate, latents.size("time") / codec.frame_rate
+        if codes.rate and not math.isclose(codes.rate, rate, rel_tol=1e-3):
+            raise ValueError(f"'{codes.path}' is at {codes.rate:g} Hz, and model.semantic.rate is {rate:g}")
+        if abs(codes.size("time") - seconds * rate) >= 1:
+            raise ValueError(f"the codes span {codes.size('time') / rate:g} s, and the latents {seconds:g} s")
+
+
+def _rows(files: Files, named: dict[str, File], description: Description) -> list[Row]:
+    count = description.latents.size("rows")
+    if description.rows is None:
+        return [Row(0, {})] * count
+    rows = list(read_table(files.local(named["rows"]), description.rows, ROW_COLUMNS))
+    if len(rows) != count:
+        raise DataError(f"{description.rows} has {len(rows)} lines, and '{description.latents.path}' has {count} rows")
+    return rows
+
+
+def prepare_maps(files: Files, entry: Entry, model: Model) -> Iterator[Prepared]:
+    description = describe(files, entry.files["description"])
+    rows, time = _rows(files, entry.files, description), description.latents.size("time")
+    codes = open_map(files, entry, "codes") if description.codes and model.semantic.length else None
+    pointed_into = description.contexts or description.latents
+
+    def where(index: int) -> str:
+        return f"{description.rows}, line {rows[index].line}" if description.rows else entry.id
+
+    lengths = []
+    for index, row in enumerate(rows):
+        with at(where(index)):
+            lengths.append(_whole(row.cells, "length", 1, time) if "length" in row.cells else time)
+            row_facts(row.cells, entry.fields["kind"])  # each line alone, so that a mistake is blamed on its own
+            for role in ALONGSIDE:
+                if role in row.cells:
+                    _whole(row.cells, role, 0, pointed_into.size("rows") - 1)
+        if description.codes and codes is not None:
+            with at(f"{where(index)}: row {index} of '{description.codes.path}'"):
+                checked_codes(codes[index], model.semantic)
+
+    sides = 2 if description.pairs else 1
+    for index in range(sides - 1, len(rows), sides):
+        cells = rows[index + 1 - sides].cells | rows[index].cells  # the chosen line speaks for the pair
+        places = {"audio": index} | ({"rejected": index - 1} if description.pairs else {})
+        facts = row_facts(cells, entry.fields["kind"]) | {"rows": places}
+        facts["frames"] = {role: lengths[row] for role, row in places.items()}
+        for role in model.heard:
+            if role in cells:
+                places[role] = int(number(cells, role, 0))
+                facts["frames"][role] = pointed_into.size("time") if description.contexts else lengths[places[role]]
+        unused = [role for role in ALONGSIDE if role in cells and role not in places]
+        if codes is not None:
+            facts["codes"] = codes.shape[1]
+        elif description.codes:
+            unused.append("semantic")
+        yield Prepared(
+            facts | ({"unused": unused} if unused else {}), part=str(index), group=str(cells.get("group", ""))
+        )
+
+
+def _whole(cells: dict[str, Any], column: str, low: int, high: int) -> int:
+    value = number(cells, column, 0)
+    if value % 1 or not low <= value <= high:
+        raise ValueError(f"{column} should be a whole number from {low} to {high}, not {cells[column]}")
+    return int(value)

@@ -1,0 +1,135 @@
+"""audio_diffusion, as the engine sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor, nn
+
+from dalsegno.spec.audio_diffusion import Spec
+from dalsegno.spec.run import Source
+
+from ...data.corpus import Corpus, Example, Split
+from ...data.entries import Entry, Prepared
+from ...data.files import File
+from ...engine.method import Method, Weights
+from ...engine.scores import Report
+from . import data, objective, reference, scores
+from .inference import Generator
+from .manifests import list_audio, prepare_audio
+from .maps import list_maps, prepare_maps
+from .model import EMBEDDING_SPREAD, Block, Embedder, Networks, initialize
+from .parts import Parts
+from .pretrained import identity
+from .semantic import initial_embeddings
+from .tracks import Tracks
+
+
+class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
+    @cached_property
+    def parts(self) -> Parts:
+        return Parts(self.spec.model, self.assets, self.device)
+
+    @cached_property
+    def tracks(self) -> Tracks:
+        return Tracks(self.files, self.prepared)
+
+    def entries(self, source: Source) -> Iterator[Entry]:
+        listed = list_maps if File(source.uri).suffix == ".json" else list_audio
+        is_trained_on = source in (*self.spec.data.train, *(self.spec.data.validation or ()))
+        for entry in listed(self.files, source.uri, self.spec):
+            if is_trained_on:
+                data.check_kind(self.spec, entry.fields["kind"], source.uri)
+            yield entry
+
+    def preparation_settings(self) -> Any:
+        model = self.spec.model
+        return [
+            model.codec.model_dump(exclude={"scale"}),
+            [bool(model.semantic.length), model.semantic.rate, model.semantic.vocabulary],
+            [identity(self.files, name) for name in (model.codec.name, model.semantic.encoder)],
+            list(model.heard),
+        ]
+
+    def prepare(self, entry: Entry) -> Iterable[Prepared]:
+        if "description" in entry.files:
+            return prepare_maps(self.files, entry, self.spec.model)
+        return [prepare_audio(self.files, entry, self.spec.model, self.parts.codec, self.parts.features)]
+
+    def fit(self, corpus: Corpus) -> None:
+        examples = [example for split in corpus.train for example in split.examples]
+        self.parts.fit(self.files, self.tracks, examples)
+        for note in self._unheard(examples):
+            print(f"note: {note}", flush=True)
+
+    def _unheard(self, examples: Sequence[Example]) -> Iterator[str]:
+        """What the data offers and this model does not take in."""
+        length = self.spec.model.text.length
+        unused = {name for example in examples for name in example.facts.get("unused", ())}
+        texts = [(e, e.facts[key]) for e in examples for key in ("text", "aligned_text") if key in e.facts]
+        for name in sorted(unused | ({"text"} if texts and not length else set())):
+            field = f"{name}.length" if name in ("text", "semantic") else f"{name}_frames"
+            yield f"the data's {name} is not used, since model.{field} is 0"
+        looked_at = texts[:: 1 + len(texts) // 10_000] if length else []
+        if cut := [example for example, text in looked_at if len(self.parts.tokenizer.encode(text)) > length]:
+            yield (
+                f"{len(cut)} of {len(looked_at)} texts are cut to model.text.length ({length}), "
+                f"such as that of {cut[0].entry if cut[0].entry.where else cut[0].id}"
+            )
+
+    def _cutter(self, splits: Sequence[Split]) -> data.Cutter:
+        for split in splits:
+            self.parts.check(split.examples)
+        return data.Cutter(self.spec, self.tracks, self.parts.scaling, self.parts.tokenizer, self.parts.centroids)
+
+    def datasets(self, splits: Sequence[Split], training: bool) -> list[data.Clips]:
+        cutter = self._cutter(splits)
+        return [data.Clips(self.spec, cutter, split, self.source(split).weight) for split in splits]
+
+    def build(self) -> Networks:
+        return Networks(self.spec.model, self.spec.has_reference)
+
+    def blocks(self, model: Networks) -> Sequence[nn.Module]:
+        return [module for module in model.modules() if isinstance(module, Embedder | Block)]
+
+    def initialize(self, name: str, module: nn.Module) -> None:
+        if name.endswith("tables.semantic") and (centroids := self.parts.centroids) is not None:
+            module.get_parameter("weight").copy_(initial_embeddings(centroids, self.spec.model.width, EMBEDDING_SPREAD))
+        else:
+            initialize(name, module)
+
+    def is_optional(self, name: str) -> bool:
+        return name.startswith("reference.")
+
+    def pin(self, weights: Weights, resumed: bool) -> None:
+        if self.spec.has_reference:
+            (reference.verify if resumed else reference.pin)(weights, self.assets)
+
+    def begin(self, weights: Weights, loaded: frozenset[str]) -> None:
+        reference.copy_policy(weights)
+
+    @property
+    def terms(self) -> Mapping[str, float]:
+        return objective.terms(self.spec.objective)
+
+    def counts(self, batch: objective.Batch) -> Mapping[str, float]:
+        return objective.counts(batch)
+
+    def sums(self, model: Networks, batch: objective.Batch) -> Mapping[str, Tensor]:
+        return objective.sums(self.spec.objective, model, batch)
+
+    def evaluate(self, model: Networks, corpus: Corpus, report: Report) -> None:
+        cutter = self._cutter(corpus.validation)
+        scores.score_errors(self.spec, model, cutter, corpus.validation, report)
+        if self.parts.can_decode:
+            scores.score_samples(self.spec, model, cutter, self.parts.decode, corpus.validation, report)
+        else:
+            print("no samples or distances: model.codec.name names no autoencoder", flush=True)
+
+    def inference(self, model: Networks) -> Generator:
+        return Generator(model.policy, self.parts)
+
+
+METHOD = AudioDiffusion

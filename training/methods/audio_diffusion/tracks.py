@@ -1,0 +1,64 @@
+"""Reads stretches of an example, whether it was encoded from audio or lies in a memory map."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dalsegno.errors import DataError
+
+from ...data.corpus import Example
+from ...data.files import Files
+from ...data.prepared import PreparedCache
+from ...seeds import generator
+from .manifests import ALONGSIDE
+from .maps import open_map
+from .semantic import nearest
+
+SCALING_EXAMPLES, SCALING_FRAMES = 512, 256
+KMEANS_FRAMES = 200_000
+
+
+class Tracks:
+    def __init__(self, files: Files, prepared: PreparedCache) -> None:
+        self._files, self._prepared = files, prepared
+
+    def latents(self, example: Example, role: str, start: int, stop: int) -> np.ndarray:  # -> [frames, channels]
+        """As the codec gave them, and fewer than asked for where the track ends."""
+        entry, stop = example.entry, min(stop, example.facts["frames"][role])
+        if "rows" not in example.facts:
+            return self._prepared.array(example, role, slice(start, stop)) if start < stop else self._none(example)
+        row = example.facts["rows"][role]
+        source = "contexts" if role in ALONGSIDE and "contexts" in entry.files else "latents"
+        latents = np.array(open_map(self._files, entry, source)[row, start:stop], np.float32)
+        if not np.isfinite(latents).all():
+            raise DataError(f"row {row} of '{entry.files[source].uri}' holds values that are not finite")
+        return latents
+
+    def _none(self, example: Example) -> np.ndarray:
+        return self._prepared.array(example, "audio", slice(0, 1))[:0]
+
+    def codes(self, example: Example, span: slice, centroids: np.ndarray | None) -> np.ndarray:
+        facts = example.facts
+        if span.start < facts.get("codes", 0):
+            if "rows" in facts:
+                return np.array(open_map(self._files, example.entry, "codes")[facts["rows"]["audio"], span])
+            return self._prepared.array(example, "codes", span)
+        if centroids is not None and span.start < facts.get("features", [0])[0]:
+            return nearest(self._prepared.array(example, "features", span), centroids)
+        return np.zeros(0, np.int64)
+
+    def some_latents(self, examples: Sequence[Example]) -> np.ndarray:  # -> [frames, channels]
+        """A fixed draw, to fit the scaling to."""
+        rng, stretches = generator("scaling"), []
+        for index in rng.integers(len(examples), size=SCALING_EXAMPLES):
+            start = int(rng.integers(max(1, examples[index].facts["frames"]["audio"] - SCALING_FRAMES)))
+            stretches.append(self.latents(examples[index], "audio", start, start + SCALING_FRAMES))
+        return np.concatenate(stretches)
+
+    def some_features(self, examples: Sequence[Example]) -> np.ndarray:  # -> [frames, features]
+        """A fixed draw, to fit the centroids to."""
+        rng, each = generator("features"), max(32, KMEANS_FRAMES // len(examples))
+        picked = rng.permutation(len(examples))[: KMEANS_FRAMES // each]
+        return np.concatenate([rng.permutation(self._prepared.array(examples[n], "features"))[:each] for n in picked])
