@@ -84,8 +84,8 @@ class Spec(RunSpec):
                 "text": {"length": 32},
             },
             "optimizer": {**_OPTIMIZER, "lr": 4e-3, "warmup_steps": 20, "floor": 0.02},
-            "train": {"steps": 600, "validation_batches": 4},
-            "checkpoint": {"every_steps": 200},
+            "train": {"steps": 500, "validation_batches": 4},
+            "checkpoint": {"every_steps": 100},
         },
         "small": {
             "model": {

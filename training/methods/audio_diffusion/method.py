@@ -106,6 +106,8 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
     def pin(self, weights: Weights, resumed: bool) -> None:
         if self.spec.has_reference:
             (reference.verify if resumed else reference.pin)(weights, self.assets)
+        else:
+            (self.assets / reference.HASH_FILE).unlink(missing_ok=True)  # it came with a tuned `init_from`
 
     def begin(self, weights: Weights, loaded: frozenset[str]) -> None:
         reference.copy_policy(weights)

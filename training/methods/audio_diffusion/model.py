@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
 from dalsegno.spec.audio_diffusion_options import Model as Options
+from dalsegno.spec.audio_diffusion_options import Semantic, Text
 
 from ...nn.attention import SelfAttention, attend, split_heads
 from ...nn.feed_forward import FeedForward
@@ -48,7 +49,7 @@ class Embedder(nn.Module):
         super().__init__()
         self.options = options
         width, self.crosses = options.width, options.form == "cross_attention"
-        ids = {"text": options.text, "semantic": options.semantic}
+        ids: dict[str, Text | Semantic] = {"text": options.text, "semantic": options.semantic}
         self.time = TimestepEmbedding(width)
         self.tables = nn.ModuleDict({k: nn.Embedding(v.vocabulary - 1, width) for k, v in ids.items() if v.length})
         projected = dict.fromkeys(["noisy", *map(self._projection, options.heard)])
