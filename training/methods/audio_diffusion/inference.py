@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from soundfile import LibsndfileError
 
 from dalsegno.errors import DalSegnoError
 from dalsegno.spec.audio_diffusion_options import Generation
@@ -14,7 +15,7 @@ from dalsegno.spec.options import validate
 
 from ...media.audio import AUDIO_SUFFIXES, AudioError, open_audio, write_audio
 from ...seeds import generator
-from .conditions import Given, code_span, gap_frames
+from .conditions import Gap, Given, code_span, gap_frames
 from .model import Denoiser
 from .parts import Parts
 from .sampling import sample_clips
@@ -29,7 +30,10 @@ class Audio(NamedTuple):
     rate: int
 
     def save(self, path: str | Path) -> None:
-        write_audio(Path(path), self.samples, self.rate)
+        try:
+            write_audio(Path(path), self.samples, self.rate)
+        except LibsndfileError as error:
+            raise DalSegnoError(f"cannot write '{path}': {error.error_string}") from None
 
 
 class Generator:
@@ -53,12 +57,14 @@ class Generator:
         seed: int = 0,
     ) -> Audio:
         """The options are those of `dalsegno generate`. Audio longer than a clip is made chunk by chunk."""
-        if semantic is not None and not isinstance(semantic, str | Path):
-            semantic = str(np.asarray(semantic).tolist())
-        named = {"semantic": semantic, "context": context, "infill": infill, "stem": stem}
-        request: dict[str, Any] = {key: str(value) for key, value in named.items() if value is not None}
-        request |= {"prompt": prompt, "seconds": seconds, "infill_start": infill_start, "infill_end": infill_end}
-        return self._audio(validate(Generation, request | {"steps": steps, "guidance": guidance, "seed": seed}))
+        given = {"prompt": prompt, "semantic": semantic, "context": context, "infill": infill, "stem": stem}
+        numbers = {"seconds": seconds, "infill_start": infill_start, "infill_end": infill_end, "guidance": guidance}
+        # NumPy's arrays and scalars become plain ones, so that one declaration checks both ways of asking.
+        request = {
+            name: np.asarray(value).tolist() for name, value in (numbers | {"steps": steps, "seed": seed}).items()
+        }
+        request |= {name: str(np.asarray(value).tolist()) for name, value in given.items() if value is not None}
+        return self._audio(validate(Generation, request))
 
     def write(self, request: Generation, path: Path) -> None:
         """An .npy gets the codec's latents, for a decoder of your own."""
@@ -73,8 +79,9 @@ class Generator:
         if not self._parts.can_decode:
             raise DalSegnoError("this model names no autoencoder (model.codec.name); write its latents to an .npy")
         samples = self._parts.decode(self._latents(request))
-        return Audio(samples[: max(1, round(request.seconds * self.sample_rate))] if request.seconds else samples,
-                     self.sample_rate)  # fmt: skip
+        if request.seconds:
+            samples = samples[: max(1, round(request.seconds * self.sample_rate))]
+        return Audio(samples, self.sample_rate)
 
     def _latents(self, request: Generation) -> np.ndarray:  # -> [frames, channels]
         options, rng = self._options, generator("generate", request.seed)
@@ -85,29 +92,23 @@ class Generator:
         gap = gap_frames(options, request.infill_start or 0, request.infill_end or 0)
         if "infill" in heard and gap[0] >= len(heard["infill"]):
             raise DalSegnoError("infill_start: the gap begins after the end of the audio")
-        implied = [
-            *map(len, heard.values()),
-            gap[1],
-            round(len(codes) / options.semantic.rate * options.codec.frame_rate),
-        ]
-        frames = (
-            max(1, gap_frames(options, 0, request.seconds)[1]) if request.seconds else max(implied) or options.frames
-        )
+        if request.seconds:
+            frames = max(1, gap_frames(options, 0, request.seconds)[1])
+        else:
+            coded = round(len(codes) / options.semantic.rate * options.codec.frame_rate)
+            frames = max(coded, gap[1], *map(len, heard.values())) or options.frames
 
         chunks = []
         for start in range(0, frames, options.frames):
-            given = Given(options)
+            given, hidden = Given(options), (gap[0] - start, gap[1] - start)
             given.set_text(text)
             given.set_semantic(codes[code_span(options, start)])
             given.set_context(past)
             for kind, latents in heard.items():
-                hidden = (gap[0] - start, gap[1] - start) if kind == "infill" else (0, 0)
-                given.set_alongside(kind, latents[start:], hidden)
+                given.set_alongside(kind, latents[start:], hidden if kind == "infill" else (0, 0))
             chunk = sample_clips(self.network, [given], [rng], request.steps, request.guidance)[0]
-            if "infill" in heard:  # outside the gap, the audio stays what it was
-                known, places = heard["infill"][start:][: len(chunk)], start + np.arange(len(chunk))
-                kept = np.flatnonzero(((places < gap[0]) | (places >= gap[1]))[: len(known)])
-                chunk[kept] = known[kept]
+            if "infill" in heard:
+                _keep_around(hidden, heard["infill"][start:], chunk)
             chunks.append(chunk)
             past = np.concatenate([past[-options.context_frames - 1 :], chunk])
         return np.concatenate(chunks)[:frames]
@@ -151,3 +152,10 @@ class Generator:
                 return nearest(narrowed(features.read(path, audio.seconds)), centroids)
         except (ValueError, AudioError) as error:
             raise DalSegnoError(f"semantic: {given!r:.80}: {error}") from None
+
+
+def _keep_around(gap: Gap, known: np.ndarray, chunk: np.ndarray) -> None:
+    """Outside the gap, the audio stays what it was."""
+    places = np.arange(min(len(known), len(chunk)))
+    kept = places[(places < gap[0]) | (places >= gap[1])]
+    chunk[kept] = known[kept]

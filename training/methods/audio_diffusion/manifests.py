@@ -37,7 +37,7 @@ def list_audio(files: Files, uri: str, spec: Spec) -> Iterator[Entry]:
         return
     entries = list(manifest_entries(files, uri, COLUMNS))
     is_paired = any("chosen" in entry.files or "rejected" in entry.files for entry in entries)
-    kind = "pairs" if is_paired else unpaired_kind([entry.fields for entry in entries], spec.loss == "kto")
+    kind = "pairs" if is_paired else unpaired_kind([entry.fields for entry in entries], spec)
     for entry in entries:
         with at(entry.where):
             yield _checked(entry, kind, parent(uri), spec.model)

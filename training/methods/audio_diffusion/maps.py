@@ -88,7 +88,7 @@ def list_maps(files: Files, uri: str, spec: Spec) -> Iterator[Entry]:
     if description.rows:
         named["rows"] = _found(files, absolute(description.rows, parent(uri)))
     rows = [row.cells for row in _rows(files, named, description)]
-    kind = "pairs" if description.pairs else unpaired_kind(rows, spec.loss == "kto")
+    kind = "pairs" if description.pairs else unpaired_kind(rows, spec)
     yield Entry(name, named, {"kind": kind, "scale": description.latents.scale})
 
 

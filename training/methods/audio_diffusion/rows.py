@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 from dalsegno.errors import DataError
+from dalsegno.spec.audio_diffusion import Spec
 
 Kind = Literal["clips", "labelled", "pairs"]
 VERDICTS = {
@@ -41,8 +42,9 @@ def verdict(cells: Mapping[str, Any]) -> bool | None:
     return VERDICTS.get(str(cells.get("label")).lower())
 
 
-def unpaired_kind(rows: Sequence[Mapping[str, Any]], needs_labels: bool) -> Kind:
+def unpaired_kind(rows: Sequence[Mapping[str, Any]], spec: Spec) -> Kind:
     """A `label` column of anything but verdicts, such as genres, is none of this method's business."""
+    needs_labels = spec.loss == "kto" or spec.data.denoise_on == "chosen"
     labels = [verdict(cells) for cells in rows if "label" in cells]
     return "labelled" if labels and (needs_labels or None not in labels) else "clips"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ class Tokenizer:
             self._pretrained.save_pretrained(self._copy)
 
     def encode(self, text: str) -> list[int]:
+        text = unicodedata.normalize("NFC", text)  # an accent is the same however it was typed
         if self._pretrained is None:
             return list(text.encode(errors="replace"))
         return self._pretrained.encode(text, add_special_tokens=False, verbose=False)

@@ -27,7 +27,7 @@ def test_the_command_writes_what_the_python_call_returns(denoised, generator, tm
     result = CliRunner().invoke(commands, ["generate", str(denoised.final), "--out", str(tmp_path / "a.flac"), *words])
     assert result.exit_code == 0, result.output
     written, rate = soundfile.read(tmp_path / "a.flac", always_2d=True)
-    audio = generator.generate("tone 1", semantic=[1, 2, 3], seconds=0.5, steps=2, seed=4)
+    audio = generator.generate("tone 1", semantic=[1, 2, 3], seconds=0.5, steps=2, seed=np.int64(4))
     assert (rate, len(written)) == (RATE, RATE // 2)
     np.testing.assert_allclose(written, audio.samples.clip(-1, 1), atol=1e-4)
 

@@ -40,7 +40,7 @@ def test_a_folder_is_cut_into_standardised_clips_with_their_past_as_context(fold
 
 def test_every_column_reaches_the_batch(folder):
     np.save(folder / "codes.npy", np.array([[4, 3, 2, 1, 0, 1]]))
-    row = {"audio": "a.wav", "text": "hé", "weight": 2.5, "semantic": "codes.npy", "context": "short.wav"}
+    row = {"audio": "a.wav", "text": "he\u0301", "weight": 2.5, "semantic": "codes.npy", "context": "short.wav"}
     data = opened(folder, [row | {"stem": "short.wav", "infill": "b.wav", "infill_start": 0.12, "infill_end": 0.2}])
     batch, short = data.batch([0, 1]), latents(data, folder / "short.wav")
     _, codes, heard, known = batch.conditions
@@ -158,6 +158,12 @@ def test_data_that_does_not_suit_the_loss_is_refused(folder, row, loss, message)
 def test_denoising_takes_the_sides_that_it_is_told_to(folder, sides, clips):
     data = opened(folder, [{"chosen": "a.wav", "rejected": "short.wav"}], {"data": {"denoise_on": sides}})
     assert len(data.method.datasets(data.corpus.train, True)[0]) == clips
+
+
+def test_a_mistyped_label_does_not_let_bad_clips_in_with_the_chosen(folder):
+    rows = [{"audio": "a.wav", "label": "bad"}, {"audio": "b.wav", "label": "godo"}]
+    with pytest.raises(DataError, match="line 2: label should be"):
+        opened(folder, rows, {"data": {"denoise_on": "chosen"}})
 
 
 def test_what_the_model_cannot_take_in_is_reported(folder, capsys):

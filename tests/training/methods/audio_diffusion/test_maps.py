@@ -96,6 +96,7 @@ def test_a_scale_that_is_not_the_models_is_refused(tmp_path):
         data.batch()
 
 
+@pytest.mark.slow
 def test_both_stages_run_on_maps_with_no_decoder_and_give_unscaled_latents(tmp_path):
     own = {"data": {"train": str(write_maps(tmp_path))}, "model": {"codec": {"kind": "oobleck"}}}
     first = train(tmp_path / "first", SMALL, own, {"data": {"denoise_on": "both"}, "optimizer": {"lr": 1e-12}})

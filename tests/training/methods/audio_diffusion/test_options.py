@@ -33,9 +33,8 @@ DENOISING = [
     "model.codec.n_fft=512",
     "model.codec.scale=0.2",
     "model.text.length=0",
-    "model.text.vocabulary=300",
     "model.semantic.length=0",
-    "model.semantic.vocabulary=9",
+    f"{AUGMENTATION}semantic_replace=0.5 model.semantic.vocabulary=9",
     *(f"objective.time_draw={kind}" for kind in ("logit_normal", "truncated_logit_normal", "log_snr")),
     "objective.time_levels=3",
     "objective.times=[0.5]",
@@ -64,7 +63,7 @@ TUNING = [
 ELSEWHERE = {
     *(f"model.codec.{name}" for name in ("kind", "name", "subfolder")),
     *(f"model.semantic.{name}" for name in ("rate", "encoder", "centroids")),
-    "model.text.tokenizer",
+    *(f"model.text.{name}" for name in ("tokenizer", "vocabulary")),
 }
 
 
