@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -19,6 +20,8 @@ PATIENCE = timedelta(days=7)
 
 
 def pick_device(kind: str, index: int = 0) -> torch.device:
+    if numbered := re.fullmatch(r"cuda:(\d+)", kind):
+        kind, index = "cuda", int(numbered[1])
     if kind == "cpu" or (kind == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if kind not in ("auto", "cuda"):

@@ -100,7 +100,7 @@ class Features:
         assert options.encoder is not None
         self._rate = options.rate
         with loading("model.semantic.encoder", options.encoder) as folder:
-            self._encoder = dalsegno.load(folder, device="cpu" if device.type == "cpu" else "cuda")
+            self._encoder = dalsegno.load(folder, device=str(device))
         if not hasattr(self._encoder, "embed"):
             raise DataError(f"model.semantic.encoder: '{options.encoder}' is not an audio_ssl model")
 

@@ -92,6 +92,11 @@ def test_a_bad_request_is_explained(generator, request_, message):
         generator.generate(**request_)
 
 
+def test_a_gpu_can_be_named_by_its_number(denoised):
+    with pytest.raises(DalSegnoError, match="GPU 99 is needed"):
+        dalsegno.load(denoised.final, device="cuda:99")
+
+
 def test_a_condition_that_the_model_lacks_is_refused(manifests, tmp_path):
     run = train(tmp_path, SMALL, {"data": {"train": manifests["clips"]}, "model": {"text": {"length": 0}}})
     with pytest.raises(DalSegnoError, match=r"prompt: this model was trained without it \(model\.text\.length is 0\)"):
