@@ -16,7 +16,7 @@ from dalsegno.model_folders import Progress
 from dalsegno.spec import RunSpec
 from dalsegno.spec.run import Source
 
-from ..data.corpus import Corpus, Split
+from ..data.corpus import Corpus, Example, Split
 from ..data.datasets import Batch, Dataset
 from ..data.entries import Entry, Prepared, Skipped
 from ..data.files import Files
@@ -70,6 +70,13 @@ class Method(ABC, Generic[Spec, Model, Batch]):
     @cached_property
     def prepared(self) -> PreparedCache:
         return PreparedCache(self.files, [self.spec.method, self.preparation_settings()], self.prepare)
+
+    def admit(self, example: Example, source: Source) -> Example:
+        """A prepared example as this run's source takes it, or raise Unusable.
+
+        This is the place for what is cheap and varies by run or source, such as a length limit: it is not cached.
+        """
+        return example
 
     def fit(self, corpus: Corpus) -> None:
         """Write to `assets` what is fitted to the training data. Runs once in a run's life, on one rank."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from dalsegno.errors import DataError
@@ -12,8 +13,9 @@ from dalsegno.journal import Preparing
 from dalsegno.spec.run import Source
 
 from ..data.corpus import Corpus, Example, Split, hold_out
-from ..data.entries import Entry
+from ..data.entries import Entry, Unusable
 from ..data.files import File
+from ..data.prepared import Outcome
 from .method import AnyMethod
 from .reporting import Reporter
 from .world import World
@@ -72,9 +74,7 @@ class Preparation:
     def _prepare(self, source: Source) -> tuple[list[Example], list[tuple[str, str]]]:
         world = self._world
         entries: list[Entry] = world.from_first(lambda: list(self._method.entries(source)))
-        by_rank = world.gather(
-            self._each(self._method.prepared.examples, entries[world.rank :: world.size], world.size)
-        )
+        by_rank = world.gather(self._each(partial(self._admit, source), entries[world.rank :: world.size], world.size))
         outcomes = [by_rank[number % world.size][number // world.size] for number in range(len(entries))]
         examples = [example for found, _ in outcomes for example in found]
         skipped = [one for _, unusable in outcomes for one in unusable]
@@ -87,6 +87,16 @@ class Preparation:
             allowed = f", more than data.max_skipped_share ({self._data.max_skipped_share:g})" if examples else ""
             raise DataError(f"{len(skipped)} of {total} in '{source.uri}' cannot be used{allowed}{some}")
         return examples, skipped
+
+    def _admit(self, source: Source, entry: Entry) -> Outcome:
+        prepared, skipped = self._method.prepared.examples(entry)
+        admitted = []
+        for example in prepared:
+            try:
+                admitted.append(self._method.admit(example, source))
+            except Unusable as reason:
+                skipped.append((example.id if example.part else str(entry), str(reason)))
+        return admitted, skipped
 
     def _each(self, work: Callable[[T], R], tasks: Sequence[T], ranks: int) -> list[R]:
         """This rank's share of the work. Progress is estimated from rank 0's."""
