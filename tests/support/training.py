@@ -13,9 +13,11 @@ from dalsegno.model_folders import read_origin
 from dalsegno.settings import read_settings
 from dalsegno.spec import resolve
 
-# Ranks are forked from a process that has already imported torch, which saves each of them seconds.
+# Ranks are forked from a process that has already imported torch and transformers, which saves each of them seconds.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["dalsegno.training.alone", "torch._dynamo", "support.training"])
+_FORKS.set_forkserver_preload(
+    ["dalsegno.training.alone", "torch._dynamo", "transformers.models.qwen2.modeling_qwen2", "support.training"]
+)
 
 
 @dataclass(frozen=True)
