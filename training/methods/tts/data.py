@@ -1,0 +1,186 @@
+"""Clips: encoded once, checked against each source's layout and the budgets, and batched with their draws."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from dalsegno.spec.tts import Layout, Spec
+
+from ...data.corpus import Example, Split
+from ...data.datasets import Dataset, Plan, Slot
+from ...data.entries import Entry, Prepared, Unusable
+from ...data.files import Files
+from ...data.prepared import PreparedCache
+from ...media.audio import AudioError
+from ...seeds import seed_of
+from .codecs import Codec, Posterior
+from .model import Statistics
+from .tokens import Vocabulary
+from .waveforms import even_edges, read_speech, resample, whole_patches
+
+STATISTICS_CLIPS = 2000
+LEAST_VARIANCE = 0.01  # a band above all the clips' content never leaves the floor
+
+
+class Utterance(NamedTuple):
+    """A clip, with all the draws for one use of it."""
+
+    tokens: list[int]
+    latents: np.ndarray  # [patches, frames, latent], raw
+    speaker: np.ndarray
+    t: float
+    noise: np.ndarray  # like the latents
+    keeps_text: bool = True
+    keeps_speaker: bool = True
+
+
+class Batch(NamedTuple):
+    """Utterances, padded at the end."""
+
+    tokens: Tensor  # [clips, tokens]
+    lengths: Tensor  # [clips], in tokens
+    is_audio: Tensor  # [clips, tokens]
+    before_audio: Tensor  # [clips, patches]: the position whose state draws each patch
+    patches: Tensor  # [clips]
+    latents: Tensor  # [clips, patches, frames, latent]
+    noise: Tensor
+    speaker: Tensor  # [clips, speaker_dim]
+    t: Tensor  # [clips]
+    keeps_text: Tensor  # [clips]
+    keeps_speaker: Tensor  # [clips]
+
+
+def collate(utterances: Sequence[Utterance], vocabulary: Vocabulary) -> Batch:
+    def padded(field: str, value: float = 0) -> Tensor:
+        rows = [torch.as_tensor(getattr(one, field)) for one in utterances]
+        return pad_sequence(rows, batch_first=True, padding_value=value)
+
+    tokens = padded("tokens", vocabulary.eos)
+    is_audio = tokens == vocabulary.audio
+    return Batch(
+        tokens=tokens,
+        lengths=torch.tensor([len(one.tokens) for one in utterances]),
+        is_audio=is_audio,
+        before_audio=pad_sequence([row.nonzero()[:, 0] - 1 for row in is_audio], batch_first=True),
+        patches=is_audio.sum(1),
+        latents=padded("latents"),
+        noise=padded("noise"),
+        speaker=padded("speaker"),
+        t=torch.tensor([one.t for one in utterances], dtype=torch.float32),
+        keeps_text=torch.tensor([one.keeps_text for one in utterances]),
+        keeps_speaker=torch.tensor([one.keeps_speaker for one in utterances]),
+    )
+
+
+def prepare_clip(spec: Spec, files: Files, vocabulary: Vocabulary, codec: Codec, entry: Entry) -> Prepared:
+    text, model = entry.fields["text"], spec.model
+    if "audio" not in entry.files:
+        raise Unusable("it names no audio file")
+    if isinstance(text, bool) or not isinstance(text, str | int | float):
+        raise Unusable(f"its text should be a string, not {text!r:.60}")
+    try:
+        if not (tokens := vocabulary.encode(str(text))):
+            raise Unusable("it has no text; add one or remove the line")
+        samples, rate = read_speech(files.local(entry.files["audio"]))
+    except (AudioError, ValueError) as error:
+        raise Unusable(str(error)) from None
+    samples = even_edges(resample(samples, rate, model.sample_rate), model.sample_rate)
+    samples = whole_patches(samples, model.patch_samples)
+    patches = len(samples) // model.patch_samples
+    _check_duration(spec, patches)  # `admit_clip` would too, but encoding an hour of audio could exhaust memory
+
+    posterior = {name: array for name, array in codec.encode(samples)._asdict().items() if array is not None}
+    arrays = {"text": np.array(tokens, np.int32), "speakers": codec.training_speakers(samples), **posterior}
+    return Prepared({"patches": patches, "text_tokens": len(tokens), "posterior": list(posterior)}, arrays)
+
+
+def admit_clip(spec: Spec, vocabulary: Vocabulary, clip: Example, layout: Layout) -> Example:
+    patches, text_tokens = clip.facts["patches"], clip.facts["text_tokens"]
+    _check_duration(spec, patches)
+    if layout == "interleave" and patches < text_tokens:
+        raise Unusable(
+            f"the interleave layout needs a patch for each of its {text_tokens} tokens, and it has {patches}"
+        )
+    tokens = len(vocabulary.lay_out(layout, [0] * text_tokens, patches))
+    if tokens > (budget := spec.train.micro_batch_tokens):
+        raise Unusable(f"its {tokens} tokens exceed train.micro_batch_tokens ({budget}); split it, or raise that")
+    return replace(clip, facts=clip.facts | {"layout": layout, "tokens": tokens})
+
+
+def _check_duration(spec: Spec, patches: int) -> None:
+    if patches > spec.model.patches(budget := spec.train.micro_batch_seconds):
+        raise Unusable(
+            f"its {spec.model.seconds(patches):.1f} s, with the silence at its ends, exceed "
+            f"train.micro_batch_seconds ({budget:g}); split it, or raise that"
+        )
+
+
+class Clips(Dataset[Batch]):
+    def __init__(
+        self, spec: Spec, cache: PreparedCache, vocabulary: Vocabulary, split: Split, weight: float | None
+    ) -> None:
+        super().__init__(split.name, weight, spec.train.micro_batch_size)
+        self.examples = split.examples
+        self._spec, self._cache, self._vocabulary = spec, cache, vocabulary
+        self._sizes = np.array([(clip.facts["patches"], clip.facts["tokens"]) for clip in split.examples])
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def plan(self, order: np.ndarray) -> Plan:
+        """Sort each pool of clips by length, and cut it wherever a padded micro-batch would pass a budget."""
+        train = self._spec.train
+        most_patches = self._spec.model.patches(train.micro_batch_seconds)
+        sizes = self._sizes[order].tolist()
+        batches: list[list[int]] = []  # of places in `order`
+        for start in range(0, len(order), train.sorting_pool):
+            pool = range(start, min(start + train.sorting_pool, len(order)))
+            batch: list[int] = []
+            longest = 0
+            for place in sorted(pool, key=lambda place: sizes[place][0]):
+                patches, tokens = sizes[place]
+                room = min(self.batch_size, most_patches // patches, train.micro_batch_tokens // max(longest, tokens))
+                if len(batch) >= room:
+                    batches.append(batch)
+                    batch, longest = [], 0
+                batch.append(place)
+                longest = max(longest, tokens)
+            batches.append(batch)
+        # A batch's first clip has a random place in the pool, so this undoes the sorting between batches.
+        return [order[batch].tolist() for batch in sorted(batches)]
+
+    def load(self, items: Sequence[int], slot: Slot) -> Batch:
+        return collate([self.draw(self.examples[item], slot.rng, slot.training) for item in items], self._vocabulary)
+
+    def text(self, clip: Example) -> list[int]:
+        return self._cache.array(clip, "text").tolist()
+
+    def posterior(self, clip: Example) -> Posterior:
+        return Posterior(*(self._cache.array(clip, name) for name in clip.facts["posterior"]))
+
+    def draw(self, clip: Example, rng: np.random.Generator, training: bool) -> Utterance:
+        model = self._spec.model
+        latents = self.posterior(clip).draw(rng).reshape(-1, model.patch_size, model.latent_dim)
+        return Utterance(
+            tokens=self._vocabulary.lay_out(clip.facts["layout"], self.text(clip), len(latents)),
+            latents=latents,
+            speaker=rng.choice(self._cache.array(clip, "speakers")),
+            t=rng.random(),
+            noise=rng.standard_normal(latents.shape, np.float32),
+            keeps_text=not training or rng.random() >= model.cfg_droprate,
+            keeps_speaker=not training or rng.random() >= model.xvec_drop_rate,
+        )
+
+
+def latent_statistics(cache: PreparedCache, splits: Sequence[Split]) -> Statistics:
+    """Over a fixed subset of the clips."""
+    clips = sorted((clip for split in splits for clip in split.examples), key=lambda clip: seed_of(clip.id))
+    frames = np.concatenate([cache.array(clip, "mean") for clip in clips[:STATISTICS_CLIPS]], dtype=np.float64)
+    return Statistics(frames.mean(0).tolist(), frames.var(0).clip(min=LEAST_VARIANCE).tolist())

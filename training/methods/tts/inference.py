@@ -1,0 +1,113 @@
+"""The trained model, as `dalsegno.load` returns it."""
+
+from __future__ import annotations
+
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dalsegno.errors import DalSegnoError
+from dalsegno.spec.options import validate
+from dalsegno.spec.tts import Generation
+
+from ...media.audio import AudioError, write_audio
+from ...seeds import generator
+from .codecs import Codec
+from .model import Network
+from .sampling import Flow, Reader, draw_patches
+from .tokens import Vocabulary
+from .waveforms import read_speech, resample, trim, whole_patches
+
+MOST_PATCHES = 500
+SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
+
+
+class Speech(NamedTuple):
+    samples: np.ndarray  # mono, in [-1, 1]
+    sample_rate: int
+    stopped: bool  # False if it was cut off at the length limit
+
+    def save(self, path: str | Path) -> None:
+        write_audio(_audio_path(path), self.samples, self.sample_rate)
+
+
+def _audio_path(path: str | Path) -> Path:
+    if Path(path).suffix.lower() not in SUFFIXES:
+        raise DalSegnoError(f"'{path}' should end in one of {', '.join(SUFFIXES)}")
+    return Path(path)
+
+
+class Synthesizer:
+    def __init__(self, network: Network, vocabulary: Vocabulary, codec: Codec) -> None:
+        self.network, self.vocabulary, self.codec = network, vocabulary, codec
+        self.sample_rate = network.options.sample_rate
+
+    def speak(self, text: str, voice: str | Path | None = None, **options: Any) -> Speech:
+        """Say `text`, in the voice of an audio file if one is given. The options are those of `dalsegno generate`."""
+        return self._speak(validate(Generation, {"text": text, "voice": voice and Path(voice), **options}))
+
+    def write(self, options: Generation, path: Path) -> None:
+        _audio_path(path)
+        speech = self._speak(options)
+        speech.save(path)
+        if not speech.stopped:
+            seconds = len(speech.samples) / self.sample_rate
+            print(f"warning: the model had not stopped, and was cut off at {seconds:.1f} s", file=sys.stderr)
+
+    def read_voice(self, path: Path) -> np.ndarray:
+        """A voice clip as the codec gets it."""
+        try:
+            samples, rate = read_speech(path.expanduser())
+        except AudioError as error:
+            raise DalSegnoError(f"the voice clip '{path}': {error}") from None
+        return whole_patches(resample(trim(samples), rate, self.sample_rate), self.network.options.patch_samples)
+
+    def _speak(self, options: Generation) -> Speech:
+        voice = self.read_voice(options.voice) if options.voice else None
+        latents, stopped = self.generate(options, voice, generator("speech", options.seed))
+        return Speech(self.codec.decode(latents), self.sample_rate, stopped)
+
+    @torch.no_grad()
+    def generate(
+        self, options: Generation, voice: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, bool]:
+        """Raw latents, [frames, latent], and whether the model stopped by itself."""
+        network, model = self.network, self.network.options
+        shape = (model.patch_size, model.latent_dim)
+        text, spoken = options.text.strip(), np.empty((0, *shape), np.float32)
+        if voice is not None and options.voice_text:
+            text = f"{options.voice_text.strip()}\n{text}"
+            spoken = self.codec.encode(voice).draw(rng).reshape(-1, *shape)
+        # The clip's last patch is partly padding. So it is drawn anew, and is no part of the result.
+        history, redrawn = spoken[:-1], len(spoken[-1:])
+        most = model.patches(options.max_seconds) if options.max_seconds else MOST_PATCHES - len(spoken)
+        if most < 1:
+            raise DalSegnoError(f"the voice clip lasts {model.seconds(len(spoken)):.0f} s; use a few seconds of it")
+        try:
+            words = self.vocabulary.encode(f"[{options.language.upper()}]{text}" if options.language else text)
+        except ValueError as error:
+            raise DalSegnoError(str(error)) from None
+
+        tokens = self.vocabulary.lay_out(options.layout, words, len(spoken) + most)
+        speaker = None if voice is None else self._tensor(options.speaker_scale * self.codec.speaker(voice))
+        patches = draw_patches(
+            Reader(network, tokens, self.vocabulary.audio),
+            Flow(network, speaker, options.steps, options.guidance),
+            network,
+            self._tensor(history),
+            (self._tensor(rng.standard_normal(shape, np.float32)) for _ in range(redrawn + most)),
+        )
+        drawn, stopped = [], False
+        for patch in islice(patches, redrawn, None):
+            drawn.append(patch.latents)
+            if stopped := patch.stop_probability > options.stop_threshold:
+                break
+        return torch.cat(drawn).numpy(force=True), stopped
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.network.mean.device)

@@ -1,0 +1,128 @@
+"""tts, as the engine sees it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+from torch import Tensor, nn
+
+from dalsegno.model_folders import Progress
+from dalsegno.spec.run import Source
+from dalsegno.spec.tts import Spec, SpeechSource
+from dalsegno.spec.tts_release import CONFIG, LLM_CONFIG
+
+from ...data.corpus import Corpus, Example, Split
+from ...data.entries import Entry, Prepared
+from ...engine.method import Method, Weights
+from ...engine.scores import Report
+from . import data, objective, release
+from .codecs import Codec, MelCodec, ReleasedCodec
+from .inference import Synthesizer
+from .manifests import list_clips
+from .model import PARTS, Network, Statistics, initialize
+from .tokens import Vocabulary
+
+STATISTICS = "latent_statistics.json"
+
+
+class Tts(Method[Spec, Network, data.Batch]):
+    counters = ("text_tokens", "audio_tokens", "clips")
+
+    @cached_property
+    def _release(self) -> release.KeptRelease | None:
+        """None for a model on log-mels."""
+        return release.KeptRelease(self.assets) if self.spec.model.codec == "audio_vae" else None
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.from_folder(self._release.tokenizer) if self._release else Vocabulary.of_bytes()
+
+    @cached_property
+    def codec(self) -> Codec:
+        if self._release:
+            return ReleasedCodec(self.spec.model, self._release.read(CONFIG), self._release.folder, self.device)
+        return MelCodec(self.spec.model)
+
+    def adopt_release(self, folder: Path) -> None:
+        self._keep(release.read_statistics(folder, self.spec.model.latent_dim))
+        release.KeptRelease(self.assets).copy_from(folder)
+
+    def entries(self, source: Source) -> Iterable[Entry]:
+        return list_clips(self.files, cast(SpeechSource, source))
+
+    def preparation_settings(self) -> Any:
+        sizes = self.spec.model.model_dump(include={"codec", "sample_rate", "hop", "latent_dim", "patch_size"})
+        return [sizes, self._release and self._release.fingerprint()]
+
+    def prepare(self, entry: Entry) -> Iterable[Prepared]:
+        return [data.prepare_clip(self.spec, self.files, self.vocabulary, self.codec, entry)]
+
+    def admit(self, example: Example, source: Source) -> Example:
+        return data.admit_clip(self.spec, self.vocabulary, example, cast(SpeechSource, source).layout)
+
+    def fit(self, corpus: Corpus) -> None:
+        if not (self.assets / STATISTICS).exists():  # weights from `init_from` keep those that they know
+            self._keep(data.latent_statistics(self.prepared, corpus.train))
+
+    def _keep(self, statistics: Statistics) -> None:
+        (self.assets / STATISTICS).write_text(json.dumps(statistics._asdict()))
+
+    def datasets(self, splits: Sequence[Split], training: bool) -> list[data.Clips]:
+        return [
+            data.Clips(self.spec, self.prepared, self.vocabulary, split, self.source(split).weight) for split in splits
+        ]
+
+    def build(self) -> Network:
+        statistics = Statistics(**json.loads((self.assets / STATISTICS).read_text()))
+        llm_config = self._release.read(LLM_CONFIG) if self._release else {}
+        network = Network(self.spec.model, llm_config, len(self.vocabulary), self.codec.speaker_dim, statistics)
+        for part in self.spec.train.freeze:
+            for name in PARTS[part]:
+                network.get_submodule(name).requires_grad_(False)
+        return network
+
+    def blocks(self, model: Network) -> Sequence[nn.Module]:
+        return [*model.patch_encoder.encoder.layers, *model.llm.model.layers, *model.velocity_field_predictor.blocks]
+
+    def initialize(self, name: str, module: nn.Module) -> None:
+        initialize(name, module)
+
+    def release_weights(self, folder: Path) -> Weights:
+        return release.trained_weights(folder)
+
+    @property
+    def terms(self) -> Mapping[str, float]:
+        return {"flow_loss": self.spec.objective.flow_weight, "stop_loss": self.spec.objective.stop_weight}
+
+    def counts(self, batch: data.Batch) -> Mapping[str, float]:
+        patches, clips = int(batch.patches.sum()), len(batch.patches)
+        counters = {"text_tokens": int(batch.lengths.sum()) - patches, "audio_tokens": patches, "clips": clips}
+        return {"flow_loss": patches, "stop_loss": clips, **counters}
+
+    def sums(self, model: Network, batch: data.Batch) -> Mapping[str, Tensor]:
+        velocity, target, stop_logits = objective.predict(model, batch)
+        return {
+            "flow_loss": objective.flow_losses(velocity, target, batch.patches).sum(),
+            "stop_loss": objective.stop_losses(stop_logits, batch.patches).sum(),
+        }
+
+    def evaluate(self, model: Network, corpus: Corpus, report: Report) -> None:
+        from .scores import Scorer  # training has no use for the recogniser's libraries
+
+        sources = [data.Clips(self.spec, self.prepared, self.vocabulary, split, None) for split in corpus.validation]
+        Scorer(self.spec, self.inference(model), self.files, report).evaluate(sources)
+
+    def export_release(self, weights: Weights, progress: Progress, folder: Path) -> bool:
+        if self._release:
+            self._release.export(self.spec.model, weights, folder)
+        return self._release is not None
+
+    def inference(self, model: Network) -> Synthesizer:
+        return Synthesizer(model, self.vocabulary, self.codec)
+
+
+METHOD = Tts

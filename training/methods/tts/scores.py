@@ -1,0 +1,117 @@
+"""Losses with their controls, and checks on generated speech, which can be noise or endless while the losses fall."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from dalsegno.spec.tts import Generation, Spec
+
+from ...data.corpus import Example
+from ...data.files import Files
+from ...engine.feed import map_tensors
+from ...engine.scores import Report
+from ...media.audio import write_audio
+from ...seeds import generator, seed_of
+from .data import Clips, Utterance, collate
+from .inference import Synthesizer
+from .objective import flow_losses, predict, stop_losses
+from .recognition import Recognizer
+
+DRAWS = 4  # for each clip: one time from each quarter of the flow
+
+
+def _text(clip: Example) -> str:
+    return str(clip.entry.fields["text"])
+
+
+def pair_up(clips: Sequence[Example]) -> list[tuple[Example, Example | None]]:
+    """The clips in an order that follows from their ids, each with the next one that says something else."""
+    ring = sorted(clips, key=lambda clip: seed_of("evaluation", clip.id))
+    pairs = []
+    for place, clip in enumerate(ring):
+        others = (ring[(place + step) % len(ring)] for step in range(1, len(ring)))
+        pairs.append((clip, next((other for other in others if _text(other) != _text(clip)), None)))
+    return pairs
+
+
+class Scorer:
+    def __init__(self, spec: Spec, synthesizer: Synthesizer, files: Files, report: Report) -> None:
+        self._spec, self._synthesizer, self._files, self._report = spec, synthesizer, files, report
+        self._device = synthesizer.network.mean.device
+        self._by_source = False
+        evaluation = spec.evaluation
+        self._recognizer = None
+        if evaluation.recognizer and evaluation.utterances:
+            self._recognizer = Recognizer(evaluation.recognizer, evaluation.language, self._device)
+
+    def evaluate(self, sources: Sequence[Clips]) -> None:
+        self._by_source = len(sources) > 1
+        turns = [
+            (turn, source, clip, other)
+            for source in sources
+            for turn, (clip, other) in enumerate(pair_up(source.examples))
+        ]
+        for number, (_, source, clip, other) in enumerate(sorted(turns, key=lambda item: item[0])):
+            self._losses(source, clip, other)
+            is_scored, is_kept = number < self._spec.evaluation.utterances, number < self._spec.samples.count
+            if is_scored or is_kept:
+                self._speech(source, clip, other or clip, is_scored, f"{number + 1}.wav" if is_kept else None)
+
+    def _add(self, source: Clips, clip: Example, score: str, value: float, weight: float = 1.0) -> None:
+        for name in (score, f"{score}/{source.name}") if self._by_source else (score,):
+            # A recording that two sources list is one file to the intervals.
+            file = clip.entry.files["audio"].uri
+            self._report.add(name, value, example=f"{source.name}/{clip.id}", file=file, weight=weight)
+
+    def _losses(self, source: Clips, clip: Example, other: Example | None) -> None:
+        rng, patches, layout = generator("losses", clip.id), clip.facts["patches"], clip.facts["layout"]
+        drawn = [source.draw(clip, rng, training=False) for _ in range(DRAWS)]
+        drawn = [one._replace(t=(number + one.t) / DRAWS) for number, one in enumerate(drawn)]
+        flow, of_zero, stop = self._measure(drawn)
+        self._add(source, clip, "flow_loss", flow, patches)
+        self._add(source, clip, "flow_loss_of_zero", of_zero, patches)
+        if other:
+            wrong = source.text(other)[: patches if layout == "interleave" else None]
+            tokens = self._synthesizer.vocabulary.lay_out(layout, wrong, patches)
+            misled, _, _ = self._measure([one._replace(tokens=tokens) for one in drawn])
+            self._add(source, clip, "text_advantage", misled - flow, patches)
+        self._add(source, clip, "stop_loss", stop)
+
+    def _measure(self, draws: Sequence[Utterance]) -> list[float]:
+        """The mean flow loss, that of predicting zero, and the stop loss."""
+        batch = map_tensors(collate(draws, self._synthesizer.vocabulary), lambda tensor: tensor.to(self._device))
+        velocity, target, stop_logits = predict(self._synthesizer.network, batch)
+        flows = [flow_losses(guess, target, batch.patches) / batch.patches for guess in (velocity, 0 * target)]
+        return torch.stack([*flows, stop_losses(stop_logits, batch.patches)]).mean(1).tolist()
+
+    def _speech(self, source: Clips, clip: Example, other: Example, is_scored: bool, sample: str | None) -> None:
+        """Say a clip's text in the voice of another clip, whose vector can thus give nothing of the words away."""
+        synthesizer, model, text = self._synthesizer, self._spec.model, _text(clip)
+        codec, rng = synthesizer.codec, generator("speech", clip.id)
+        voice = synthesizer.read_voice(self._files.local(other.entry.files["audio"]))
+        limit = 2 * model.seconds(clip.facts["patches"]) + 1
+        options = Generation(text=text, layout=clip.facts["layout"], max_seconds=limit)
+        latents, stopped = synthesizer.generate(options, voice, rng)
+        speech = codec.decode(latents)
+        if is_scored:
+            ours, theirs = codec.speaker(speech), codec.speaker(voice)
+            cosine = ours @ theirs / max(float(np.linalg.norm(ours) * np.linalg.norm(theirs)), 1e-12)
+            self._add(source, clip, "speaker_similarity", cosine)
+            self._add(source, clip, "stop_rate", stopped)
+
+        recognizer = self._recognizer if is_scored else None
+        if not (recognizer or sample):
+            return
+        for name, score, samples, caption in (
+            ("speech", "word_error_rate", speech, f'"{text}" in the voice of {other.id}'),
+            ("codec", "codec_word_error_rate", codec.decode(source.posterior(clip).draw(rng)), f"{clip.id}, recoded"),
+        ):
+            if recognizer:
+                errors, words, heard = recognizer.errors(samples, model.sample_rate, text)
+                self._add(source, clip, score, errors / max(words, 1), words)
+                caption += f'; heard as "{heard}"'
+            if sample:
+                write_audio(self._report.sample(f"{name}-{sample}", caption), samples, model.sample_rate)
