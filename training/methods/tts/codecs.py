@@ -60,6 +60,10 @@ class Codec(ABC):
         """[some, speaker_dim]: a training clip takes one of these at each use."""
         return self.speaker(samples)[None]
 
+    def loaded(self) -> Codec:
+        """The codec, with no more need of its files."""
+        return self
+
 
 class MelCodec(Codec):
     """Log-mel frames, moved to about unit scale. It stands in for the VAE where there are no released weights."""
@@ -105,6 +109,10 @@ class ReleasedCodec(Codec):
     @property
     def speaker_encoder(self) -> campplus.CamPlusPlus:
         return self._load(SPEAKER_ENCODER, "model.", lambda: campplus.CamPlusPlus(self.speaker_dim))
+
+    def loaded(self) -> Codec:
+        _ = self.vae, self.speaker_encoder
+        return self
 
     def encode(self, samples: np.ndarray) -> Posterior:
         return Posterior(*(half[0].numpy(force=True) for half in self.vae.encode(self._batch(samples))))

@@ -122,7 +122,7 @@ class Tts(Method[Spec, Network, data.Batch]):
         return self._release is not None
 
     def inference(self, model: Network) -> Synthesizer:
-        return Synthesizer(model, self.vocabulary, self.codec)
+        return Synthesizer(model, self.vocabulary, self.codec.loaded())
 
 
 METHOD = Tts

@@ -1,0 +1,68 @@
+import pytest
+
+from dalsegno.errors import DataError
+from dalsegno.spec.tts import SpeechSource
+from dalsegno.training.data.files import Files
+from dalsegno.training.methods.tts.manifests import list_clips
+
+EXPECTED = [("wavs/a.wav", '"Yes," she said'), ("wavs/b.wav", "你好, мир")]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(name, content, encoding="utf-8", uri=None, **options):
+        (tmp_path / name).write_bytes(content.encode(encoding))
+        source = SpeechSource(uri=str(uri or tmp_path / name), **options)
+        entries = list_clips(Files(None, tmp_path / "cache", 1), source)
+        return [(e.files["audio"].uri.removeprefix(f"{tmp_path}/"), e.fields["text"]) for e in entries]
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        (
+            "clips.jsonl",
+            '{"fid": 1, "audio": "wavs/a.wav", "text": "\\"Yes,\\" she said"}\n\n'
+            '{"audio_filepath": "wavs/b.wav", "text": "你好, мир"}',
+        ),
+        ("metadata.csv", 'file_name,transcription\nwavs/a.wav,"""Yes,"" she said"\nwavs/b.wav,"你好, мир"\n'),
+        ("clips.csv", 'Audio|Text\nwavs/a.wav|"""Yes,"" she said"\nwavs/b.wav|你好, мир\n'),
+        ("metadata.csv", 'a|"Yes," she said\nb|你好, мир\n'),
+        ("metadata.csv", 'a|Y., she s.|"Yes," she said\r\n\r\n||\r\nb | 你好, мир |\r\n'),
+        ("list.txt", 'a.wav|"Yes," she said\nwavs\\b.wav|你好, мир'),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_every_format_gives_the_same_clips(read, name, content, encoding):
+    assert read(name, content, encoding) == EXPECTED
+
+
+def test_a_folder_stands_for_its_metadata_file(read, tmp_path):
+    assert read("metadata.csv", "a|one\n", uri=tmp_path) == [("wavs/a.wav", "one")]
+    with pytest.raises(DataError, match="neither a manifest nor a folder with metadata"):
+        read("metadata.csv", "", uri=tmp_path / "elsewhere")
+
+
+def test_a_transcript_that_is_a_column_name_is_no_header(read):
+    assert read("metadata.csv", "a|file\nb|audio\n") == [("wavs/a.wav", "file"), ("wavs/b.wav", "audio")]
+
+
+def test_columns_can_be_named(read):
+    content = "Take,Words,text\na.wav,right,wrong\n"
+    assert read("clips.csv", content, audio_column="Take", text_column="Words") == [("a.wav", "right")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("clips.csv", "audio,words\na.wav,one\n", "clips.csv: no row has text .* text_column"),
+        ("clips.jsonl", '{"take": "a.wav", "text": "one"}', "clips.jsonl: no row has audio .* audio_column"),
+        ("metadata.csv", "a|one\nb|two|2|II\n", "metadata.csv, line 2: expected id"),
+        ("metadata.csv", "a|one|ann\nb|two|ann\nc|three|ann\n", "looks like speakers"),
+    ],
+)
+def test_a_manifest_that_cannot_be_read_says_why(read, name, content, message):
+    with pytest.raises(DataError, match=message):
+        read(name, content)
