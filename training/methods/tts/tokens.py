@@ -20,11 +20,10 @@ class Vocabulary:
     def __init__(self, tokenizer: Tokenizer, eos_token: str) -> None:
         self._tokenizer = tokenizer
         names = (*CONTROLS, eos_token)
-        ids = [tokenizer.token_to_id(name) for name in names]
-        if None in ids:
-            raise DataError(f"the model's tokenizer lacks the token {names[ids.index(None)]}")
-        self._controls = dict(zip(ids, names, strict=True))
-        self._start, self.audio, self._end, self._text_end, self.eos = ids
+        self._controls = {token: name for name in names if (token := tokenizer.token_to_id(name)) is not None}
+        if absent := [name for name in names if name not in self._controls.values()]:
+            raise DataError(f"the model's tokenizer lacks the token {absent[0]}")
+        self._start, self.audio, self._end, self._text_end, self.eos = self._controls
         self._text_marker, self._speech_marker, self._stream_marker = map(self.encode, MARKERS)
 
     @classmethod
