@@ -13,13 +13,12 @@ from ..errors import Problem
 from ..store import Store
 from . import tts_release
 from .options import Count, Label, NameOrLocation, Natural, NonNegative, Options, PathKind, Positive, Share
-from .run import Data, Evaluation, RunSpec, Score, Source, Train, name_sources
+from .run import Data, Evaluation, Optimizer, RunSpec, Score, Source, Train, name_sources
 
 Size = Annotated[int, Field(ge=1, le=65536)]
 Layout = Literal["basic", "interleave"]
 Part = Literal["llm", "embeddings", "patch_encoder", "flow_head", "stop_head"]
 Language = Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}$")]
-PARTS_THAT_COVER_ALL = {"llm", "patch_encoder", "flow_head", "stop_head"}
 SCRATCH_VOCABULARY = 264  # the bytes, three markers and five control tokens
 SAFE_FINE_TUNING_LR = 2e-4  # the peak of the makers' pretraining
 
@@ -109,6 +108,22 @@ class Objective(Options):
     """Of the stop head's loss, which trains nothing else."""
 
 
+class PartRates(Options):
+    llm: Positive = 1.0
+    """For the language model."""
+    patch_encoder: Positive = 1.0
+    """For the patch encoder."""
+    flow_head: Positive = 1.0
+    """For the flow head, with the projections of its inputs."""
+    stop_head: Positive = 1.0
+    """For the stop head."""
+
+
+class SpeechOptimizer(Optimizer):
+    lr_scale: PartRates = Field(default_factory=PartRates)
+    """Each part's learning rate, as a multiple of `lr`."""
+
+
 class SpeechTrain(Train):
     micro_batch_size: Annotated[int, Field(ge=1, le=65536)] = 64
     """Most clips in a micro-batch; the two budgets usually bind first."""
@@ -176,8 +191,12 @@ def _for_cpu(width: int, llm_depth: int, flow_depth: int) -> dict[str, Any]:
         "patch_encoder": _stack(width, 1, 4, 2 * width),
         "flow_head": _stack(width, flow_depth, 4, 2 * width),
         "cfg_droprate": 0.1,
-        "xvec_drop_rate": 0.1,
+        "xvec_drop_rate": 0.5,  # a short clip's mean spectrum hints at its words, and would stand in for the text
     }
+
+
+# The patch encoder has no final norm. At the flow head's rate its output grows until it drowns the text.
+_FROM_SCRATCH = {"lr_scale": {"llm": 0.25, "patch_encoder": 0.03}}
 
 
 class Spec(RunSpec):
@@ -198,14 +217,14 @@ class Spec(RunSpec):
         "tiny": {
             "data": {"validation_share": 0.125},
             "model": {**_for_cpu(64, 2, 2), "latent_dim": 24},
-            "optimizer": {"lr": 4e-3, "warmup_steps": 20, "weight_decay": 0.01, "floor": 0.05},
+            "optimizer": {**_FROM_SCRATCH, "lr": 4e-3, "warmup_steps": 20, "weight_decay": 0.01, "floor": 0.05},
             "train": {"steps": 300, "micro_batch_size": 6, "validation_batches": 8},
             "checkpoint": {"every_steps": 100},
             "evaluation": {"utterances": 12, "recognizer": None},
         },
         "small": {
             "model": _for_cpu(96, 2, 3),
-            "optimizer": {"lr": 3e-3, "warmup_steps": 50, "weight_decay": 0.05, "floor": 0.02},
+            "optimizer": {**_FROM_SCRATCH, "lr": 3e-3, "warmup_steps": 50, "weight_decay": 0.05, "floor": 0.02},
             "train": {"steps": 2000, "micro_batch_seconds": 15, "log_every": 5, "validate_every": 250},
             "checkpoint": {"every_steps": 500},
         },
@@ -226,6 +245,7 @@ class Spec(RunSpec):
     data: SpeechData
     model: Model
     objective: Objective
+    optimizer: SpeechOptimizer = Field(default_factory=SpeechOptimizer)
     train: SpeechTrain = Field(default_factory=SpeechTrain)
     evaluation: SpeechEvaluation = Field(default_factory=SpeechEvaluation)
 
@@ -244,7 +264,7 @@ class Spec(RunSpec):
             yield Problem("model.codec", "the AudioVAE is not trained here; set init_from to a released model's folder")
         if model.codec == "mel" and model.latent_dim > model.hop:
             yield Problem("model.latent_dim", f"a hop of {model.hop} samples cannot fill {model.latent_dim} mel bands")
-        if PARTS_THAT_COVER_ALL.issubset(self.train.freeze):
+        if set(PartRates.model_fields) <= set(self.train.freeze):
             yield Problem("train.freeze", "this leaves nothing to train")
         needed = self.checkpoint.best_by
         if needed in ("word_error_rate", "speaker_similarity", "stop_rate") and not self.evaluation.utterances:

@@ -14,7 +14,7 @@ import soundfile
 
 DATA = Path(__file__).parent / "data"
 VOICES = {"en": "en_US_f_Allison", "fr": "fr_CA_f_June"}
-LONGEST_SECONDS = 4  # attention over the few long prompts would take most of a CPU's time
+LONGEST_SECONDS = 2.5  # attention over the long prompts would take most of a CPU's time
 
 
 def fetch() -> None:

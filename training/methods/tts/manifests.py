@@ -67,13 +67,9 @@ def _is_ljspeech(lines: Sequence[str]) -> bool:
 
 
 def _ljspeech(lines: Sequence[str], manifest: str) -> Iterator[Entry]:
-    """`id|text` or `id|text|normalised text`, for `wavs/id.wav`. Quotes are part of the text."""
+    """`id|text` or `id|text|normalised text`, for `wavs/id.wav`."""
     name, folder = posixpath.basename(manifest), parent(manifest)
-    rows = {
-        number: [cell.strip() for cell in re.sub(r"[|\s]+$", "", line).split("|")]
-        for number, line in enumerate(lines, start=1)
-        if line.replace("|", "").strip()
-    }
+    rows = {number: cells for number, line in enumerate(lines, start=1) if (cells := _cells(line))}
     texts, thirds = ({cells[column] for cells in rows.values() if len(cells) == 3} for column in (1, 2))
     if 2 * len(thirds) < len(texts):
         raise DataError(f"{name}: the third column should be the normalised text, and looks like speakers; remove it")
@@ -91,3 +87,15 @@ def _ljspeech(lines: Sequence[str], manifest: str) -> Iterator[Entry]:
         identity = clip if seen[clip] == 1 else f"{clip}~{seen[clip]}"
         text = transcripts[-1] if transcripts else ""
         yield Entry(identity, {"audio": File(absolute(clip, folder))}, {"text": text}, where, clip)
+
+
+def _cells(line: str) -> list[str]:
+    """LJSpeech's quotes are part of the text. Those of a CSV writer show by doubled quotes, or by a quoted id."""
+    cells = [cell.strip() for cell in line.split("|")]
+    quotes_all = cells[0].startswith('"')
+    for number, cell in enumerate(cells):
+        if (quoted := re.fullmatch(r'"((?:[^"]|"")*)"', cell)) and (quotes_all or '""' in quoted[1]):
+            cells[number] = quoted[1].replace('""', '"').strip()
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells

@@ -17,13 +17,13 @@ from dalsegno.spec.tts_release import CONFIG, LLM_CONFIG
 
 from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared
-from ...engine.method import Method, Weights
+from ...engine.method import Group, Method, Weights
 from ...engine.scores import Report
 from . import data, objective, release
 from .codecs import Codec, MelCodec, ReleasedCodec
 from .inference import Synthesizer
 from .manifests import list_clips
-from .model import PARTS, Network, Statistics, initialize
+from .model import PARTS, Network, Statistics, initialize, part_of
 from .tokens import Vocabulary
 
 STATISTICS = "latent_statistics.json"
@@ -93,6 +93,9 @@ class Tts(Method[Spec, Network, data.Batch]):
 
     def release_weights(self, folder: Path) -> Weights:
         return release.trained_weights(folder)
+
+    def group(self, name: str, parameter: Tensor, owner: nn.Module) -> Group:
+        return super().group(name, parameter, owner)._replace(lr=getattr(self.spec.optimizer.lr_scale, part_of(name)))
 
     @property
     def terms(self) -> Mapping[str, float]:

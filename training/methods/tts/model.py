@@ -83,19 +83,23 @@ class Network(nn.Module):
         return torch.cat([self.hidden_proj(states)[:, :, None], self.coordinate_proj(patches)], 2)
 
 
+def part_of(name: str) -> Part:
+    """The largest part that a parameter is in."""
+    return next(part for part, modules in PARTS.items() if name.partition(".")[0] in modules)
+
+
 def initialize(name: str, module: Any) -> None:
-    """The flow head starts as the zero function, with each block as the identity."""
-    in_flow_head = name.startswith("velocity_field_predictor.")
-    if isinstance(module, nn.Linear | nn.Embedding):
-        if in_flow_head and name.endswith(("adaLN_modulation.1", "output_layer.linear")):
+    """The flow head starts as the zero function, and the language model's text louder than its audio."""
+    if isinstance(module, nn.Linear):
+        if name.endswith(("adaLN_modulation.1", "output_layer.linear")):
             nn.init.zeros_(module.weight)
-        elif name.startswith("llm.") or ".time_embedder." in name:
+        elif ".time_embedder." in name:
             nn.init.normal_(module.weight, std=0.02)
         else:
-            nn.init.xavier_uniform_(module.weight)
-        if isinstance(module, nn.Linear) and module.bias is not None:
+            nn.init.xavier_uniform_(module.weight, gain=0.2 if name == "patch_encoder.out_proj" else 1)
+        if module.bias is not None:
             nn.init.zeros_(module.bias)
-    elif name.startswith("llm."):  # Qwen2's norms
-        nn.init.ones_(module.weight)
-    else:
+    elif hasattr(module, "reset_parameters"):
         module.reset_parameters()
+    else:  # Qwen2's norms
+        nn.init.ones_(module.weight)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from dalsegno.spec.tts import Layout
 MARKERS = ("[文本]", "[文本对应语音]", "[流式语音合成]")
 CONTROLS = ("<|audio_gen_start|>", "<|audio_gen_span|>", "<|audio_gen_end|>", "<|text_cond_end|>")
 END_OF_TEXT = "<|endoftext|>"
+_NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\ud800-\udfff]")  # control codes and lone surrogates
 
 
 class Vocabulary:
@@ -54,9 +56,9 @@ class Vocabulary:
         return self._tokenizer.get_vocab_size()
 
     def encode(self, text: str) -> list[int]:
-        """Raises ValueError for text that would break a layout."""
-        if any("\ud800" <= character <= "\udfff" for character in text):
-            raise ValueError("the text is not valid Unicode")
+        """Raises ValueError for text that is damaged or would break a layout."""
+        if stray := _NOT_TEXT.search(text):
+            raise ValueError(f"the text holds U+{ord(stray[0]):04X}, which is no printable character")
         ids = self._tokenizer.encode(text, add_special_tokens=False).ids
         if control := next((self._controls[token] for token in ids if token in self._controls), None):
             raise ValueError(f"the text holds the model's own token {control}")

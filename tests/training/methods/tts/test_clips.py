@@ -30,7 +30,8 @@ def test_bad_rows_are_skipped_and_named_by_line(prepare, manifest, tmp_path):
         ({"audio": "0.wav", "text": "a" * 100}, "exceed train.micro_batch_tokens (90)"),
         ({"audio": "0.wav", "text": "  "}, "has no text"),
         ({"audio": "0.wav", "text": ["a"]}, "should be a string"),
-        ({"audio": "0.wav", "text": "\ud800"}, "not valid Unicode"),
+        ({"audio": "0.wav", "text": "\ud800"}, "U+D800"),
+        ({"audio": "0.wav", "text": "a\0"}, "U+0000"),
         ({"audio": "0.wav", "text": "a<|audio_gen_span|>"}, "the model's own token"),
     ]
     budgets = {"micro_batch_seconds": 3, "micro_batch_tokens": 90}

@@ -31,6 +31,7 @@ def read(tmp_path):
         ("clips.csv", 'Audio|Text\nwavs/a.wav|"""Yes,"" she said"\nwavs/b.wav|你好, мир\n'),
         ("metadata.csv", 'a|"Yes," she said\nb|你好, мир\n'),
         ("metadata.csv", 'a|Y., she s.|"Yes," she said\r\n\r\n||\r\nb | 你好, мир |\r\n'),
+        ("metadata.csv", 'a|"""Yes,"" she said"\n"b"|"你好, мир"\n'),
         ("list.txt", 'a.wav|"Yes," she said\nwavs\\b.wav|你好, мир'),
     ],
 )

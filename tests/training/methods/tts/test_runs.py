@@ -33,6 +33,19 @@ def test_frozen_parts_stay_as_they_are_and_all_others_move(spec, release, tmp_pa
         assert (f"adamw/mean/{name}" in after) != name.startswith(still)
 
 
+def test_each_part_moves_at_its_own_rate(spec, release, tmp_path):
+    scales = {"llm": 0.5, "patch_encoder": 0.1, "flow_head": 2.0, "stop_head": 1.0}
+    optimizer = {"lr": 1e-3, "lr_scale": scales, "weight_decay": 0, "schedule": "constant"}
+    changes = {"init_from": str(release), "optimizer": optimizer, "train": {"steps": 1}}
+    run = train(tmp_path / "run", spec, changes, {"checkpoint": {"at_start": True}})
+    before, after = run.tensors(0), run.tensors(1)
+    names = ("llm.model.norm.weight", "patch_encoder.in_proj.bias", "hidden_proj.bias", "eos_proj.2.bias")
+    moves = [(after[name] - before[name]).abs().max().item() for name in names]
+    assert moves == pytest.approx(
+        [1e-3 * scale for scale in scales.values()], rel=0.01
+    )  # Adam's first step is its rate
+
+
 def test_sources_are_mixed_by_weight_and_logged_apart_and_tokens_are_counted(spec, manifest, tmp_path):
     uri = manifest(clips=1)  # "ai": 0.32 s and two edges, which make 11 patches
     sources = [{"name": "a", "uri": uri, "weight": 3}, {"name": "b", "uri": uri, "weight": 1, "layout": "interleave"}]
