@@ -197,6 +197,9 @@ def _for_cpu(width: int, llm_depth: int, flow_depth: int) -> dict[str, Any]:
 
 # The patch encoder has no final norm. At the flow head's rate its output grows until it drowns the text.
 _FROM_SCRATCH = {"lr_scale": {"llm": 0.25, "patch_encoder": 0.03}}
+_BEST = {
+    "best_by": "val/flow_loss"
+}  # a few hours of speech are soon overfitted, and most checkpoints get no evaluation
 
 
 class Spec(RunSpec):
@@ -219,14 +222,14 @@ class Spec(RunSpec):
             "model": {**_for_cpu(64, 2, 2), "latent_dim": 24},
             "optimizer": {**_FROM_SCRATCH, "lr": 4e-3, "warmup_steps": 20, "weight_decay": 0.01, "floor": 0.05},
             "train": {"steps": 300, "micro_batch_size": 6, "validation_batches": 8},
-            "checkpoint": {"every_steps": 100},
+            "checkpoint": {**_BEST, "every_steps": 100},
             "evaluation": {"utterances": 12, "recognizer": None},
         },
         "small": {
             "model": _for_cpu(96, 2, 3),
             "optimizer": {**_FROM_SCRATCH, "lr": 3e-3, "warmup_steps": 50, "weight_decay": 0.05, "floor": 0.02},
             "train": {"steps": 2000, "micro_batch_seconds": 15, "log_every": 5, "validate_every": 250},
-            "checkpoint": {"every_steps": 500},
+            "checkpoint": {**_BEST, "every_steps": 500},
         },
         # The makers' fine-tuning recipe. The sizes matter only without `init_from`.
         "dots_tts": {
@@ -237,7 +240,7 @@ class Spec(RunSpec):
             },
             "optimizer": {"lr": 1e-5, "betas": [0.9, 0.999], "warmup_steps": 50, "weight_decay": 0.01},
             "train": {"steps": 500, "micro_batches": 2},
-            "checkpoint": {"every_steps": 100, "keep_every_steps": 500},
+            "checkpoint": {**_BEST, "every_steps": 100, "keep_every_steps": 500},
             "evaluation": {"recognizer": "openai/whisper-large-v3"},
         },
     }
