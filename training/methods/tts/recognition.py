@@ -31,7 +31,7 @@ def word_errors(said: str, heard: str) -> tuple[int, int]:
 
 class Recognizer:
     def __init__(self, name: str, language: str | None, device: torch.device) -> None:
-        from transformers import WhisperForConditionalGeneration, WhisperProcessor
+        from transformers import WhisperForConditionalGeneration, WhisperProcessor, logging
 
         place = str(model_folder(name)) if is_absolute(name) else name
         try:
@@ -42,6 +42,7 @@ class Recognizer:
                 f"evaluation.recognizer: cannot load the Whisper model '{name}'; give a folder that has one, "
                 f"or null to do without word error rates ({error})"
             ) from None
+        logging.set_verbosity_error()  # Whisper's `generate` warns of its own defaults at every clip
         self._model, self._language = model.float().to(device).eval(), language and language.lower()
         self._prompt: dict[str, Any] = {}
         if getattr(model.generation_config, "is_multilingual", False):
