@@ -1,0 +1,133 @@
+"""Between frames and latents: a diffusers VAE, or plain pixels. Each frame is coded by itself."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from dalsegno.errors import DataError
+from dalsegno.fetching import mirror
+from dalsegno.locations import is_s3
+
+from ...data.files import Files
+from .layout import LATENT_SCALE, Layout, PixelStatistics
+
+VAE_BATCH = 8
+VAE_CLASSES = ("AutoencoderKL", "AutoencoderKLTemporalDecoder")
+_LOADING = threading.Lock()  # diffusers patches torch for the whole process while it loads a model
+
+
+class Codec(ABC):
+    factor: int  # pixels along a cell's side
+
+    @abstractmethod
+    def encode(self, frames: np.ndarray) -> Tensor:  # [frames, rows, columns, 3] bytes -> [frames, h, w, channels]
+        """Scaled as the model takes them, on the CPU."""
+
+    @abstractmethod
+    def decode(self, latents: Tensor) -> Tensor:  # [frames, h, w, channels] -> [frames, rows, columns, colours]
+        """Pictures with values from 0 to 1."""
+
+
+class Pixels(Codec):
+    """Needs no weights and loses nothing: a cell is a square of pixels, from -1 to 1 unless they are standardised."""
+
+    def __init__(self, block: int, statistics: PixelStatistics | None = None) -> None:
+        self.factor, self._statistics = block, statistics or PixelStatistics()
+
+    def encode(self, frames: np.ndarray) -> Tensor:
+        pixels = self._statistics.standardise(_signed(frames))
+        return rearrange(pixels, "n (h p) (w q) c -> n h w (p q c)", p=self.factor, q=self.factor)
+
+    def decode(self, latents: Tensor) -> Tensor:
+        pixels = self._statistics.restore(latents)
+        return _unsigned(rearrange(pixels, "n h w (p q c) -> n (h p) (w q) c", p=self.factor, q=self.factor))
+
+
+class Vae(Codec):
+    def __init__(self, name: str, files: Files, device: torch.device) -> None:
+        source = str(mirror(files.allow(name), files.cache_dir / "models")) if is_s3(name) else name
+        with _LOADING:
+            self._model = _load_vae(source).to(device).eval().requires_grad_(False)
+        self._device = device
+        self.factor = 2 ** (len(self._model.config.block_out_channels) - 1)
+        self.channels: int = self._model.config.latent_channels
+
+    def encode(self, frames: np.ndarray) -> Tensor:
+        batches = (_signed(frames[start : start + VAE_BATCH]) for start in range(0, len(frames), VAE_BATCH))
+        means = [self._model.encode(batch.to(self._device).movedim(-1, 1)).latent_dist.mean.cpu() for batch in batches]
+        return torch.cat(means).movedim(1, -1) * LATENT_SCALE
+
+    def decode(self, latents: Tensor) -> Tensor:
+        alone = {"num_frames": 1} if "Temporal" in type(self._model).__name__ else {}
+        batches = (latents.to(self._device).movedim(-1, 1) / LATENT_SCALE).split(VAE_BATCH)
+        return _unsigned(torch.cat([self._model.decode(batch, **alone).sample for batch in batches]).movedim(1, -1))
+
+
+class Undecoded(Codec):
+    """Stands in for a VAE that was not given: the latents are the picture, with black at -4 and white at 4."""
+
+    factor = 1
+
+    def __init__(self, encoder: str | None) -> None:
+        self._advice = f"give its VAE{f' ({encoder})' if encoder else ''} with --vae, or a prompt of latents"
+
+    def encode(self, frames: np.ndarray) -> Tensor:
+        raise DataError(f"this model works on a VAE's latents, and has no VAE to encode frames with; {self._advice}")
+
+    def decode(self, latents: Tensor) -> Tensor:
+        return _unsigned(latents / 4)
+
+
+def codec_for(layout: Layout, vae: str | None, files: Files, device: torch.device) -> Codec:
+    if vae is None:
+        return Pixels(layout.shape.pixel_block, layout.pixels) if layout.pixels else Undecoded(layout.encoder)
+    if layout.pixels:
+        raise DataError(f"the latents of {layout.origin} are plain pixels, so they take no VAE; leave '{vae}' out")
+    codec = Vae(vae, files, device)
+    if codec.channels != layout.shape.channels:
+        raise DataError(
+            f"the VAE '{vae}' has {codec.channels} channels, and the latents of {layout.origin} are {layout.shape}"
+        )
+    return codec
+
+
+def to_bytes(pictures: Tensor) -> np.ndarray:
+    """RGB from what `decode` gives; of undecoded latents, the first three channels."""
+    colours = [channel % pictures.shape[-1] for channel in range(3)]
+    return (pictures[..., colours] * 255).round().byte().numpy(force=True)
+
+
+def _signed(frames: np.ndarray) -> Tensor:
+    return torch.tensor(frames) / 127.5 - 1
+
+
+def _unsigned(pictures: Tensor) -> Tensor:
+    return ((pictures + 1) / 2).clamp(0, 1)
+
+
+def _load_vae(source: str) -> Any:
+    """From a VAE's own repository or folder, or from a pipeline's, where it lies under `vae`."""
+    try:
+        import diffusers
+    except ImportError:
+        raise DataError(f"the VAE '{source}' needs diffusers; pip install diffusers") from None
+    if source.startswith(("/", ".")) and not Path(source).is_dir():
+        raise DataError(f"the VAE's folder '{source}' does not exist")
+    try:
+        try:
+            subfolder, config = "vae", diffusers.AutoencoderKL.load_config(source, subfolder="vae")
+        except OSError:
+            subfolder, config = None, diffusers.AutoencoderKL.load_config(source)
+        if (kind := config.get("_class_name")) not in VAE_CLASSES:
+            raise DataError(f"'{source}' holds a {kind}; the VAE must be an {' or an '.join(VAE_CLASSES)}")
+        return getattr(diffusers, kind).from_pretrained(source, subfolder=subfolder, use_safetensors=True)
+    except (OSError, ValueError) as error:
+        raise DataError(f"cannot load the VAE '{source}': {error}") from None

@@ -1,0 +1,75 @@
+"""A domain's windows: a few frames, a stride apart, and all the actions between them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dalsegno.spec.world_model import Spec
+
+from ...data.datasets import Dataset, Slot
+from .episodes import Episode, window_starts
+from .layout import Layout
+from .objective import Batch, draw_hidden_actions, draw_mask, draw_noising, scored_patches
+
+
+class Window(NamedTuple):
+    episode: Episode
+    start: int
+
+    @property
+    def id(self) -> str:
+        return f"{self.episode.id}@{self.start}"
+
+
+class Windows(Dataset[Batch]):
+    """Without overlap, `stride` windows interleave, and the next such group begins where they end."""
+
+    def __init__(self, spec: Spec, layout: Layout, name: str, episodes: Sequence[Episode], training: bool) -> None:
+        super().__init__(name, None, spec.train.micro_batch_size)
+        self.number = layout.names.index(name)
+        self.domain = layout.domains[self.number]
+        self._spec, self._layout, self._episodes = spec, layout, episodes
+        frames, stride = spec.model.frames, self.domain.stride
+        self._period = stride if training and spec.data.overlap else frames * stride
+        starts = np.array([window_starts(episode.facts, frames, stride) for episode in episodes])
+        self.short_episodes = int((starts == 0).sum())
+        self._firsts = np.append(
+            0, np.cumsum(starts // self._period * stride + np.minimum(starts % self._period, stride))
+        )
+        self._all = int(self._firsts[-1])
+        self._length = min(self._all, self.batch_size) if training and spec.data.overfit_one_batch else self._all
+
+    def __len__(self) -> int:
+        return self._length
+
+    def window(self, item: int) -> Window:
+        item = item * self._all // self._length  # the few that are overfitted are spread over the episodes
+        number = int(np.searchsorted(self._firsts, item, "right")) - 1
+        group, offset = divmod(item - int(self._firsts[number]), self.domain.stride)
+        return Window(self._episodes[number], group * self._period + offset)
+
+    def read(self, windows: Sequence[Window]) -> tuple[Tensor, Tensor]:
+        """Latents [windows, frames, height, width, channels], and raw actions [windows, frames, stride * width]."""
+        frames, stride = self._spec.model.frames, self.domain.stride
+        latents = torch.from_numpy(np.stack([episode.latents(start, frames, stride) for episode, start in windows]))
+        if self._layout.pixels:
+            latents = self._layout.pixels.standardise(latents)
+        actions = np.stack([episode.actions(start, frames * stride) for episode, start in windows])
+        return latents.contiguous(), torch.from_numpy(actions).view(len(windows), frames, -1)
+
+    def load(self, items: Sequence[int], slot: Slot) -> Batch:
+        model, objective, rng = self._spec.model, self._spec.objective, slot.rng
+        latents, actions = self.read([self.window(item) for item in items])
+        mask = draw_mask(rng, latents.shape[:-1], model.prompt_frames, objective)
+        scored, values = scored_patches(mask, model.patch), self._layout.shape.patch_values(model.patch)
+        batch = Batch(self.number, latents, actions, mask, draw_noising(rng, scored, values, objective.noise_draws))
+        if not model.predict_actions:
+            return batch
+        hidden = draw_hidden_actions(rng, len(items), model.frames)
+        noising = draw_noising(rng, hidden, self.domain.chunk_width, objective.noise_draws)
+        return batch._replace(hidden_actions=hidden, action_noising=noising)

@@ -1,0 +1,207 @@
+"""Episodes, from HMA folders, which are read in place, and from videos, which are encoded once."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, PositiveInt, ValidationError
+
+from dalsegno.errors import DataError
+from dalsegno.spec.options import explain
+
+from ...data.corpus import Example
+from ...data.entries import Entry, Prepared, Unusable
+from ...data.files import File, Files
+from ...data.prepared import PreparedCache
+from ...media.video import VideoError, read_video
+from .actions import read_actions
+from .codecs import Codec, Pixels
+from .layout import LATENT_SCALE, Shape
+from .sources import EPISODE_IDS, LATENTS, METADATA, held_out, read_document
+
+PIXEL_ENCODER = "pixels"  # the `encoder_type` of a folder whose cells hold pixels
+_FLOATS = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}
+
+
+class Metadata(BaseModel):
+    num_images: PositiveInt
+    h: PositiveInt
+    w: PositiveInt
+    latent_channels: PositiveInt
+    token_dtype: str = "float16"
+    action_dim: PositiveInt = 1
+    encoder_type: str | None = None
+    encoder_name_or_path: str | None = None
+
+
+class Facts(NamedTuple):
+    """What the index keeps of an episode."""
+
+    frames: int
+    shape: Any  # the three numbers of a Shape
+    is_pixels: bool
+    hz: float | None
+    action_width: int
+    action_columns: list[str] | None = None
+    # Only in an HMA folder:
+    encoder: str | None = None
+    dtype: str | None = None
+    start: int = 0
+    folder_frames: int | None = None
+
+
+def prepare_folder(files: Files, entry: Entry, frames: int, stride: int | None) -> Iterator[Prepared]:
+    """The episodes of an HMA folder, after checking its files against its metadata."""
+    folder, fields = entry.fields["folder"], entry.fields
+    try:
+        metadata = _metadata(read_document(files, entry.files[METADATA].uri))
+        _check_sizes(entry, metadata)
+        for key, file in _action_files(entry).items():
+            values = np.memmap(files.local(file), "<f4", "r").reshape(metadata.num_images, -1)
+            if len(broken := np.flatnonzero(~np.isfinite(values).all(1))):
+                raise ValueError(f"{key} is not finite at frame {broken[0]}")
+        ids = np.fromfile(files.local(entry.files[EPISODE_IDS]), "<i4")
+        if len(falls := np.flatnonzero(ids[1:] < ids[:-1])):
+            raise ValueError(f"{EPISODE_IDS} decreases at frame {falls[0] + 1}; episodes must lie end to end, in order")
+    except ValueError as error:
+        raise DataError(f"'{folder}': {error}") from None
+
+    shared = Facts(
+        frames=0,
+        shape=(metadata.h, metadata.w, metadata.latent_channels),
+        is_pixels=metadata.encoder_type == PIXEL_ENCODER,
+        hz=fields["hz"],
+        action_width=metadata.action_dim,
+        encoder=metadata.encoder_name_or_path,
+        dtype=_FLOATS[metadata.token_dtype],
+        folder_frames=metadata.num_images,
+    )
+    episodes = {
+        str(number): shared._replace(start=int(start), frames=int(length))
+        for number, start, length in zip(*np.unique(ids, return_index=True, return_counts=True), strict=True)
+    }
+    usable = [name for name, facts in episodes.items() if window_starts(facts, frames, stride_of(facts, stride))]
+    held = held_out(usable, *fields["split"]) if fields["split"] else set()
+    for name, facts in episodes.items():
+        yield Prepared(facts._asdict(), part=name, held_out=fields["held_out"] or name in held)
+
+
+def _metadata(document: dict[str, Any]) -> Metadata:
+    dtype = document.get("token_dtype", "float16")
+    if dtype == "uint8":
+        raise ValueError("it holds raw frames, not latents; encode them, or give the episodes as video files")
+    if document.get("quantized") or str(dtype) not in _FLOATS:
+        raise ValueError(f"it holds discrete tokens ({dtype}), and this method needs a VAE's continuous latents")
+    try:
+        metadata = Metadata.model_validate(document)
+    except ValidationError as error:
+        raise ValueError(f"{METADATA}: {explain(error.errors()[0])}") from None
+    block = Shape(metadata.h, metadata.w, metadata.latent_channels).pixel_block
+    if metadata.encoder_type == PIXEL_ENCODER and 3 * block**2 != metadata.latent_channels:
+        raise ValueError(f"{METADATA}: {metadata.latent_channels} channels are no square of RGB pixels")
+    return metadata
+
+
+def _action_files(entry: Entry) -> dict[str, File]:
+    return {key: file for key, file in entry.files.items() if key.startswith("actions/")}
+
+
+def _check_sizes(entry: Entry, metadata: Metadata) -> None:
+    frames, shape = metadata.num_images, Shape(metadata.h, metadata.w, metadata.latent_channels)
+    for key, each, what in (
+        (LATENTS, int(np.prod(shape)) * np.dtype(metadata.token_dtype).itemsize, f"{shape} {metadata.token_dtype}"),
+        (EPISODE_IDS, 4, "one int32"),
+    ):
+        if (size := entry.files[key].size) != frames * each:
+            raise ValueError(
+                f"{key} has {size:,} bytes, but {METADATA} says {frames:,} frames of {what}, which is {frames * each:,}"
+            )
+    sizes = {key: file.size for key, file in _action_files(entry).items()}
+    if not sizes:
+        raise ValueError("it has no actions; expected actions/actions.bin")
+    if sum(sizes.values()) != 4 * frames * metadata.action_dim or any(
+        not n or n % (4 * frames) for n in sizes.values()
+    ):
+        listed = ", ".join(f"{key} has {size:,} bytes" for key, size in sizes.items())
+        raise ValueError(
+            f"the actions do not match the frames: {listed}, but {METADATA} says {frames:,} frames "
+            f"of {metadata.action_dim} (action_dim) float32, which is {4 * frames * metadata.action_dim:,}"
+        )
+
+
+def prepare_video(files: Files, entry: Entry, codec: Codec, size: tuple[int, int]) -> Prepared:
+    video, table = entry.files["video"], entry.files["actions"]
+    actions, columns = read_actions(files.local(table), table.uri)
+    try:
+        frames, rate = read_video(files.local(video), size)
+    except VideoError as error:
+        raise Unusable(str(error)) from None
+    if len(actions) not in (len(frames), len(frames) - 1):
+        raise DataError(
+            f"'{posixpath.dirname(video.uri)}': {posixpath.basename(video.uri)} has {len(frames)} frames, but "
+            f"{posixpath.basename(table.uri)} has {len(actions)} actions; give one a frame (the last may lack it)"
+        )
+    latents = codec.encode(frames).half().numpy()
+    facts = Facts(
+        len(frames), latents.shape[1:], isinstance(codec, Pixels), entry.fields["hz"] or rate, actions.shape[1], columns
+    )
+    return Prepared(facts._asdict(), {"latents": latents, "actions": actions}, held_out=entry.fields["held_out"])
+
+
+def stride_of(facts: Facts, chosen: int | None) -> int:
+    """HMA's rule, which brings every domain to about 2 Hz."""
+    return chosen or max(int((facts.hz or 1) / 2), 1)
+
+
+def window_starts(facts: Facts, frames: int, stride: int) -> int:
+    """How many of an episode's first frames can begin a window."""
+    count = facts.frames - (frames - 1) * stride
+    if facts.folder_frames is not None:  # HMA's loader stops a whole window and one frame before the file's end
+        count = min(count, facts.folder_frames - frames * stride - facts.start)
+    return max(count, 0)
+
+
+class Episode:
+    """Reads parts of a prepared episode. Frames are counted from its first."""
+
+    def __init__(self, example: Example, files: Files, prepared: PreparedCache) -> None:
+        self._example, self._files, self._prepared = example, files, prepared
+        self.facts = Facts(**example.facts)
+
+    @property
+    def id(self) -> str:
+        return self._example.id
+
+    @property
+    def folder(self) -> str:
+        return self._example.entry.fields["folder"]
+
+    def latents(self, first: int, count: int, stride: int) -> np.ndarray:  # -> [count, height, width, channels]
+        facts, stop = self.facts, first + (count - 1) * stride + 1
+        if self._example.has_arrays:
+            latents = self._prepared.array(self._example, "latents", slice(first, stop))[::stride].astype(np.float32)
+        else:
+            height, width, channels = facts.shape
+            stored = self._mapped(self._example.entry.files[LATENTS], facts.dtype)[first:stop:stride]
+            latents = np.moveaxis(stored.reshape(-1, channels, height, width), 1, -1).astype(np.float32) * LATENT_SCALE
+        if not np.isfinite(latents).all():
+            raise DataError(f"'{self.folder}': the latents of {self.id} are not finite in frames {first} to {stop - 1}")
+        return latents
+
+    def actions(self, first: int = 0, count: int | None = None) -> np.ndarray:  # -> [count, width]; default: all
+        """Past the episode's end, an HMA folder gives the next episode's actions, and a video repeats its last."""
+        rows = slice(first, first + (count or self.facts.frames))
+        if not self._example.has_arrays:
+            return np.concatenate(
+                [self._mapped(file, "<f4")[rows] for file in _action_files(self._example.entry).values()], 1
+            )
+        actions = self._prepared.array(self._example, "actions", rows)
+        return np.pad(actions, ((0, count - len(actions)), (0, 0)), "edge") if count else actions
+
+    def _mapped(self, file: File, dtype: str | None) -> np.ndarray:
+        """A row for each frame, from this episode's first to the file's end."""
+        whole = np.asarray(np.memmap(self._files.local(file), dtype, "r"))
+        return whole.reshape(self.facts.folder_frames or 0, -1)[self.facts.start :]

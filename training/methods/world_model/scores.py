@@ -1,0 +1,114 @@
+"""How close rollouts come to the truth, how much of that is owed to the actions, and what copying would score."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from dalsegno.spec.world_model import Spec
+
+from ...engine.scores import Report
+from ...media.video import enlarge, write_video
+from ...seeds import generator, seed_of
+from .codecs import Codec, Undecoded, to_bytes
+from .data import Window, Windows
+from .model import Network
+from .sampling import Draws, roll_out
+
+ROUNDING_ERROR = 1 / (12 * 255**2)  # of 8-bit pixels. As a floor it keeps a still scene at 58.9 dB, not infinity
+SSIM_WINDOW = 7
+SAMPLE_HEIGHT = 192
+
+
+def psnr(videos: Tensor, truth: Tensor) -> Tensor:  # [videos, frames, rows, columns, colours] -> [videos]
+    return -10 * (videos - truth).square().flatten(1).mean(1).clamp(min=ROUNDING_ERROR).log10()
+
+
+def ssim(videos: Tensor, truth: Tensor) -> Tensor:
+    """Wang et al. 2004, over uniform windows with sample covariances, and averaged over frames and colours."""
+    x, y = (pictures.expand_as(truth).movedim(-1, 2).flatten(1, 2) for pictures in (videos, truth))
+    side = min(SSIM_WINDOW, *x.shape[2:])
+    mean_x, mean_y, xx, yy, xy = (avg_pool2d(values, side, stride=1) for values in (x, y, x * x, y * y, x * y))
+    unbiased = side**2 / max(side**2 - 1, 1)
+    variances, covariance = unbiased * (xx - mean_x**2 + yy - mean_y**2), unbiased * (xy - mean_x * mean_y)
+    brightness = (2 * mean_x * mean_y + 0.01**2) / (mean_x**2 + mean_y**2 + 0.01**2)
+    return (brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)).flatten(1).mean(1)
+
+
+class Evaluator:
+    def __init__(self, spec: Spec, model: Network, codec: Codec, device: torch.device, report: Report) -> None:
+        self._spec, self._model, self._codec, self._device, self._report = spec, model, codec, device, report
+        self._prompt = spec.model.prompt_frames
+
+    def run(self, datasets: Sequence[Windows]) -> None:
+        if isinstance(self._codec, Undecoded):
+            print("model.vae is not set, so scores and samples are of the latents, not of decoded frames", flush=True)
+        size = self._spec.train.micro_batch_size
+        for number, dataset in enumerate(datasets):
+            every = map(dataset.window, range(len(dataset)))
+            windows = sorted(every, key=lambda window: seed_of("scored", window.id))[: self._spec.evaluation.windows]
+            for start in range(0, len(windows), size):
+                self._score(dataset, windows[start : start + size])
+            turns = range(number, self._spec.samples.count, len(datasets))  # the domains take turns at the samples
+            for count, window in enumerate(windows[: len(turns)], start=1):
+                self._write_sample(dataset, window, f"{dataset.name}-{count}.webm")
+
+    def _score(self, dataset: Windows, windows: Sequence[Window]) -> None:
+        latents, actions = (tensor.to(self._device) for tensor in dataset.read(windows))
+        pictures, prompt = self._decode(latents), self._prompt
+        truth = pictures[:, prompt:]
+        others = [self._random_actions(dataset, windows, draw) for draw in range(self._spec.evaluation.action_draws)]
+        for suffix, forced, copied in (
+            ("", False, pictures[:, prompt - 1 : prompt]),
+            ("_teacher_forced", True, pictures[:, prompt - 1 : -1]),
+        ):
+            predicted = self._predict(dataset, windows, latents, actions, forced)
+            misled = [psnr(self._predict(dataset, windows, latents, other, forced), truth) for other in others]
+            ours, baseline = psnr(predicted, truth), psnr(copied, truth)
+            for score, values in {
+                "psnr": ours,
+                "ssim": ssim(predicted, truth),
+                "delta_psnr": (ours - torch.stack(misled)).mean(0),
+                "psnr_over_copy": ours - baseline,
+                "copy_psnr": baseline,
+                "copy_ssim": ssim(copied, truth),
+            }.items():
+                for window, value in zip(windows, values.tolist(), strict=True):
+                    for name in (score + suffix, f"{score}{suffix}/{dataset.name}"):
+                        self._report.add(name, value, example=window.id, file=window.episode.id)
+
+    def _random_actions(self, dataset: Windows, windows: Sequence[Window], draw: int) -> Tensor:
+        domain, frames = dataset.domain, self._spec.model.frames
+        shape = (frames, domain.stride, domain.action_width)
+        drawn = [generator("actions", window.id, draw).normal(domain.mean, domain.std, shape) for window in windows]
+        return torch.tensor(np.stack(drawn), dtype=torch.float32, device=self._device).flatten(2)
+
+    def _predict(
+        self, dataset: Windows, windows: Sequence[Window], latents: Tensor, actions: Tensor, forced: bool
+    ) -> Tensor:
+        """A window meets the same noise under all actions, so `delta_psnr` is 0 for a model that ignores them."""
+        draws = Draws([generator("rollout", window.id) for window in windows], self._device)
+        prompt, truth, options = latents[:, : self._prompt], latents if forced else None, self._spec.model.sampling
+        return self._decode(
+            roll_out(self._model, prompt, actions, dataset.number, draws, options, truth, self._report.pulse)
+        )
+
+    def _decode(self, latents: Tensor) -> Tensor:
+        return self._codec.decode(latents.flatten(0, 1)).unflatten(0, latents.shape[:2])
+
+    def _write_sample(self, dataset: Windows, window: Window, name: str) -> None:
+        latents, actions = (tensor.to(self._device) for tensor in dataset.read([window]))
+        truth = self._decode(latents)[0]
+        rollout = torch.cat([truth[: self._prompt], self._predict(dataset, [window], latents, actions, False)[0]])
+        left, right = (enlarge(to_bytes(pictures), SAMPLE_HEIGHT) for pictures in (truth, rollout))
+        divider = np.full((*left.shape[:2], 8, 3), 128, np.uint8)
+        divider[self._prompt :] = (230, 80, 30)
+        what = "latents" if isinstance(self._codec, Undecoded) else "frames"
+        caption = f"{window.id}: true {what} on the left, the rollout on the right; the bar is grey during the prompt"
+        write_video(
+            self._report.sample(name, caption), np.concatenate([left, divider, right], 2), dataset.domain.frame_rate
+        )
