@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,21 +17,23 @@ from ...data.tables import column_name, read_text
 
 ACTION_SUFFIXES = (".npy", ".csv", ".tsv")
 BOOKKEEPING = {"", "index", "frame", "frame_index", "step", "t", "time", "timestamp"}  # columns that are no actions
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #N/A or #DIV/0!
 _SWITCHES = {"true": 1.0, "false": 0.0}
 
 
 class Actions(NamedTuple):
     values: np.ndarray  # [rows, width] float32
     columns: list[str] | None  # if the file names them
+    gap: int | None = None  # the first line between two rows that holds no action
 
 
 def read_actions(path: Path, name: str) -> Actions:
     """`name` is what messages call the file."""
     try:
-        values, columns = (_read_array(path, name), None) if name.lower().endswith(".npy") else _read_table(path, name)
+        actions = Actions(_read_array(path, name), None) if name.lower().endswith(".npy") else _read_table(path, name)
     except OSError as error:
         raise DataError(f"cannot read '{name}': {error.strerror}") from None
-    return Actions(checked_actions(values, name), columns)
+    return actions._replace(values=checked_actions(actions.values, name))
 
 
 def checked_actions(values: np.ndarray, name: str) -> np.ndarray:
@@ -53,10 +56,10 @@ def _read_array(path: Path, name: str) -> np.ndarray:
         raise DataError(f"{name}: not a plain NumPy array ({error}); save numbers with numpy.save") from None
 
 
-def _read_table(path: Path, name: str) -> tuple[np.ndarray, list[str] | None]:
+def _read_table(path: Path, name: str) -> Actions:
     """Numbers under an optional header, which may itself lie under a title."""
     lines = [(number, line.strip("\n")) for number, line in enumerate(io.StringIO(read_text(path, name), None), 1)]
-    lines = [(number, line) for number, line in lines if line.strip(' \t,;|"') and not line.startswith("#")]
+    lines = [(number, line) for number, line in lines if line.strip(' \t,;|"') and not _COMMENT.match(line)]
     mark = _delimiter([line for _, line in lines])
     rows = [(number, _cells(line, mark)) for number, line in lines]
     header_at = _find_header([cells for _, cells in rows], name)
@@ -75,7 +78,8 @@ def _read_table(path: Path, name: str) -> tuple[np.ndarray, list[str] | None]:
         values.append([_number(cells[at]) for at in kept])
         if None in values[-1]:
             raise DataError(f"{name}, line {number}: {cells[kept[values[-1].index(None)]]!r:.40} is not a number")
-    return np.array(values), header and [header[at] for at in kept]
+    gap = next((above + 1 for (above, _), (below, _) in pairwise(rows) if below > above + 1), None)
+    return Actions(np.array(values), header and [header[at] for at in kept], gap)
 
 
 def _delimiter(lines: list[str]) -> str:

@@ -90,7 +90,7 @@ def codec_for(layout: Layout, vae: str | None, files: Files, device: torch.devic
     if vae is None:
         return Pixels(layout.shape.pixel_block, layout.pixels) if layout.pixels else Undecoded(layout.encoder)
     if layout.pixels:
-        raise DataError(f"the latents of {layout.origin} are plain pixels, so they take no VAE; leave '{vae}' out")
+        raise DataError(f"the latents of {layout.origin} are plain pixels, so they take no VAE; set it to null")
     codec = Vae(vae, files, device)
     if codec.channels != layout.shape.channels:
         raise DataError(

@@ -36,9 +36,11 @@ def extend_layout(inherited: Layout | None, training: Episodes, spec: Spec) -> L
     new = []
     for name, episodes in training.items():
         if name not in layout.names:
-            _check_alike(name, episodes)
+            _check_widths(name, episodes)
             facts, (mean, std) = episodes[0].facts, action_statistics(episodes)
-            new.append(Domain(name=name, stride=stride_of(facts, spec.data.stride), hz=facts.hz, mean=mean, std=std))
+            columns = next((one.facts.action_columns for one in episodes if one.facts.action_columns), None)
+            stride = stride_of(facts, spec.data.stride)
+            new.append(Domain(name=name, stride=stride, hz=facts.hz, mean=mean, std=std, columns=columns))
     return layout.model_copy(update={"domains": layout.domains + new})
 
 
@@ -63,14 +65,13 @@ def action_statistics(episodes: Sequence[Episode]) -> tuple[list[float], list[fl
     return (centre + sums / rows).astype(np.float32).tolist(), np.where(std > 0, std, 1).astype(np.float32).tolist()
 
 
-def check_domain(layout: Layout, name: str, episodes: Sequence[Episode], spec: Spec) -> None:
+def check_domain(layout: Layout, name: str, episodes: Sequence[Episode], spec: Spec, training: bool) -> None:
     """Raise, naming the folder, unless the model can take these episodes and each folder has a window."""
     if name not in layout.names:
         raise DataError(
             f"'{episodes[0].folder}' is of the domain '{name}', which has no training data; the model's domains are "
             f"{', '.join(layout.names)}. Name the right one in its metadata.json, or as the source's `name`"
         )
-    _check_alike(name, episodes)
     domain, frames = layout.domains[layout.names.index(name)], spec.model.frames
     by_folder = defaultdict(list)
     for episode in episodes:
@@ -80,26 +81,18 @@ def check_domain(layout: Layout, name: str, episodes: Sequence[Episode], spec: S
     for folder, listed in by_folder.items():
         if not any(window_starts(facts, frames, domain.stride) for facts in listed):
             raise DataError(
-                f"'{folder}': its episodes are all too short for a window. {frames} frames at a stride of "
-                f"{domain.stride} span {(frames - 1) * domain.stride + 1}, and the longest has "
-                f"{max(facts.frames for facts in listed)}; lower model.frames or data.stride"
+                f"'{folder}': its episodes {'' if training else 'for validation '}are all too short for a window. "
+                f"{frames} frames at a stride of {domain.stride} span {(frames - 1) * domain.stride + 1}, and the "
+                f"longest has {max(facts.frames for facts in listed)}; lower model.frames or data.stride"
             )
 
 
-def _check_alike(name: str, episodes: Sequence[Episode]) -> None:
+def _check_widths(name: str, episodes: Sequence[Episode]) -> None:
     first = episodes[0]
-    named = next((episode for episode in episodes if episode.facts.action_columns), first)
-    for episode in episodes:
-        facts = episode.facts
-        if facts.action_width != first.facts.action_width:
-            ours, other, theirs = f"are {facts.action_width} wide", first, f"{first.facts.action_width}"
-        elif facts.action_columns and facts.action_columns != named.facts.action_columns:
-            ours, other, theirs = f"have the columns {facts.action_columns}", named, f"{named.facts.action_columns}"
-        else:
-            continue
+    if odd := next((one for one in episodes if one.facts.action_width != first.facts.action_width), None):
         raise DataError(
-            f"'{episode.folder}': the actions of {episode.id} {ours}, and those of {other.id} {theirs}; "
-            f"both are of the domain '{name}'"
+            f"'{odd.folder}': the actions of {odd.id} are {odd.facts.action_width} wide, and those of {first.id} "
+            f"{first.facts.action_width}; both are of the domain '{name}'"
         )
 
 
@@ -117,6 +110,8 @@ def _misfit(layout: Layout, domain: Domain, episode: Episode, chosen_stride: int
         return f"it was encoded by '{facts.encoder}', but {layout.origin} by '{layout.encoder}'"
     if facts.action_width != domain.action_width:
         return f"its actions are {facts.action_width} wide, but {whose} takes {domain.action_width}"
+    if facts.action_columns and domain.columns and facts.action_columns != domain.columns:
+        return f"the actions of {episode.id} have the columns {facts.action_columns}, but {whose} has {domain.columns}"
     if stride != domain.stride:
         advice = "see data.stride, and hz in metadata.json"
         return f"{episode.id} has a stride of {stride}, but {whose} has {domain.stride}; {advice}"

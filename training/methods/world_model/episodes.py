@@ -48,7 +48,7 @@ class Facts(NamedTuple):
     action_columns: list[str] | None = None
     # Only in an HMA folder:
     encoder: str | None = None
-    dtype: str | None = None
+    dtype: str = ""
     start: int = 0
     folder_frames: int | None = None
 
@@ -134,7 +134,7 @@ def _check_sizes(entry: Entry, metadata: Metadata) -> None:
 
 def prepare_video(files: Files, entry: Entry, codec: Codec, size: tuple[int, int]) -> Prepared:
     video, table = entry.files["video"], entry.files["actions"]
-    actions, columns = read_actions(files.local(table), table.uri)
+    actions, columns, gap = read_actions(files.local(table), table.uri)
     try:
         frames, rate = read_video(files.local(video), size)
     except VideoError as error:
@@ -144,6 +144,8 @@ def prepare_video(files: Files, entry: Entry, codec: Codec, size: tuple[int, int
             f"'{posixpath.dirname(video.uri)}': {posixpath.basename(video.uri)} has {len(frames)} frames, but "
             f"{posixpath.basename(table.uri)} has {len(actions)} actions; give one a frame (the last may lack it)"
         )
+    if gap and len(actions) < len(frames):  # it is not the last frame, then, that lacks its action
+        raise DataError(f"{table.uri}, line {gap}: there is no action here, and the table is one row short")
     latents = codec.encode(frames).half().numpy()
     facts = Facts(
         len(frames), latents.shape[1:], isinstance(codec, Pixels), entry.fields["hz"] or rate, actions.shape[1], columns
@@ -201,7 +203,7 @@ class Episode:
         actions = self._prepared.array(self._example, "actions", rows)
         return np.pad(actions, ((0, count - len(actions)), (0, 0)), "edge") if count else actions
 
-    def _mapped(self, file: File, dtype: str | None) -> np.ndarray:
+    def _mapped(self, file: File, dtype: str) -> np.ndarray:
         """A row for each frame, from this episode's first to the file's end."""
         whole = np.asarray(np.memmap(self._files.local(file), dtype, "r"))
         return whole.reshape(self.facts.folder_frames or 0, -1)[self.facts.start :]

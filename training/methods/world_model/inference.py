@@ -102,8 +102,10 @@ class Simulator:
         if path.suffix.lower() not in (suffixes := [*ENCODINGS, ".npy"]):
             raise DalSegnoError(f"--out: '{path}' should end in one of {', '.join(suffixes)}")
         self.vae = options.vae or self.vae
-        actions = read_actions(Path(options.actions).expanduser(), options.actions).values
+        actions, columns, _ = read_actions(Path(options.actions).expanduser(), options.actions)
         domain = self._domain(options.domain, actions.shape[1])
+        if columns and domain.columns and columns != domain.columns:
+            raise DalSegnoError(f"--actions: the columns are {columns}, but {domain.name} has {domain.columns}")
         prompt = self._read_prompt(Path(options.prompt).expanduser(), options.prompt_frames, domain.stride)
         rest = options.model_dump(include={"frames", "seed", *Sampling.model_fields})
         latents = np.concatenate([prompt, self.generate_latents(prompt, actions, domain.name, **rest)])

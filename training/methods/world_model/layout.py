@@ -42,6 +42,7 @@ class Domain(BaseModel, frozen=True):
     hz: float | None  # the recordings' rate
     mean: list[float]  # of each column of the raw actions
     std: list[float]
+    columns: list[str] | None = None  # their names, if they came in tables
     inherited: bool = False  # its weights came from `init_from`
 
     @property

@@ -122,7 +122,7 @@ class WorldModel(Method[Spec, Network, Batch]):
         """One for each domain, however many sources it is spread over."""
         datasets = []
         for name, episodes in self._episodes(splits, self.spec.data.max_episodes if training else None).items():
-            check_domain(self.layout, name, episodes, self.spec)
+            check_domain(self.layout, name, episodes, self.spec, training)
             datasets.append(Windows(self.spec, self.layout, name, episodes, training))
         if training:
             shares = self._shares(splits, {dataset.name: len(dataset) for dataset in datasets})

@@ -70,8 +70,8 @@ def read_layout(folder: Path) -> Layout:
             mean, std = (tensors[key].flatten().tolist() for key in _statistics_names(name))
             if width % len(mean):
                 raise ValueError(f"d_actions gives '{name}' {width} values a frame, and one action has {len(mean)}")
-            hz = extras.get("hz", {}).get(name)
-            domains.append(Domain(name=name, stride=width // len(mean), hz=hz, mean=mean, std=std))
+            known = extras.get("domains", {}).get(name, {"hz": None})
+            domains.append(Domain(name=name, stride=width // len(mean), mean=mean, std=std, **known))
         side = math.isqrt(config["S"])
         return Layout(
             shape=Shape(side, side, config["vae_embed_dim"]),
@@ -128,7 +128,7 @@ def write_release(spec: Spec, layout: Layout, weights: Mapping[str, Tensor], fol
         "model": options.model_dump(include={"vae", "image_size", "pixel_block", "sampling"}),
         "pixels": layout.pixels,
         "encoder": layout.encoder,
-        "hz": {domain.name: domain.hz for domain in layout.domains},
+        "domains": {domain.name: domain.model_dump(include={"hz", "columns"}) for domain in layout.domains},
     }
     for name, document in ((CONFIG, _config(spec, layout)), (EXTRAS, extras)):
         (folder / name).write_text(json.dumps(document, indent=2, sort_keys=True) + "\n")

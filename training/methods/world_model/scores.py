@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from heapq import nsmallest
 
 import numpy as np
 import torch
@@ -50,7 +51,7 @@ class Evaluator:
         size = self._spec.train.micro_batch_size
         for number, dataset in enumerate(datasets):
             every = map(dataset.window, range(len(dataset)))
-            windows = sorted(every, key=lambda window: seed_of("scored", window.id))[: self._spec.evaluation.windows]
+            windows = nsmallest(self._spec.evaluation.windows, every, lambda window: seed_of("scored", window.id))
             for start in range(0, len(windows), size):
                 self._score(dataset, windows[start : start + size])
             turns = range(number, self._spec.samples.count, len(datasets))  # the domains take turns at the samples

@@ -40,7 +40,7 @@ def read_document(files: Files, uri: str) -> dict[str, Any]:
     except FileNotFoundError:
         raise DataError(f"'{uri}' does not exist") from None
     except SpecError as error:
-        raise DataError(str(error)) from None
+        raise DataError(str(error) if uri in str(error) else f"{uri}: {error}") from None
     if not isinstance(document, dict):
         raise DataError(f"{uri}: expected keys and values")
     return document
@@ -92,9 +92,9 @@ def _domain_folders(files: Files, mixture: str, domain: str, side: Side, options
         return next(open_store(files.allow(folder)).list(), None) is not None
 
     wanted: Side = "val" if side == "val" else "train"
-    template = next((template for template in templates if exists(place(template, wanted))), None)
-    if template is None:
-        tried = ", ".join(template.format(domain=domain, split=wanted) for template in templates)
+    template = next((one for one in templates if exists(place(one, "train")) or exists(place(one, "val"))), None)
+    if template is None or not exists(place(template, wanted)):
+        tried = ", ".join(one.format(domain=domain, split=wanted) for one in ([template] if template else templates))
         raise DataError(
             f"{mixture}: the domain '{domain}' has no folder in '{root}' (looked for {tried}); "
             "see data.mixture_root and data.folder_template"

@@ -37,6 +37,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
         ("x,y\n1,2\n3\n", "line 3: 1 cells"),
         ("x,y\n1,2\n3,left\n", "line 3: 'left' is not a number"),
         ("x,y\nup,left\n1,2\n", "line 2: 'up' is not a number"),
+        ("x,y\n1,2\n#DIV/0!,2\n", "line 3: '#DIV/0!' is not a number"),
         ("x,y\n,2\n", "line 2: '' is not a number"),
         ("x,y\n1,2\n3,nan\n", "the action of frame 1 is not finite"),
         ("x,y\n", "found no row of numbers"),

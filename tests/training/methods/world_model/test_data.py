@@ -246,6 +246,14 @@ def test_tables_whose_columns_differ_within_a_domain_are_refused(tmp_path):
         datasets(tmp_path, str(tmp_path / "arm"), validation=str(tmp_path / "arm"))
 
 
+def test_an_empty_row_is_not_taken_for_the_last_frames_missing_action(tmp_path):
+    video_folder(tmp_path / "arm", lengths=[4])
+    (tmp_path / "arm" / "0.npy").unlink()
+    (tmp_path / "arm" / "0.csv").write_text("torque\n1\n\n3\n4\n")
+    with pytest.raises(DataError, match=r"0\.csv, line 3: there is no action here"):
+        datasets(tmp_path, str(tmp_path / "arm"))
+
+
 def test_an_unreadable_video_is_skipped_and_listed_but_a_domain_is_never_dropped(tmp_path):
     video_folder(tmp_path / "large", lengths=[4] * 20)
     video_folder(tmp_path / "small", lengths=[4])
