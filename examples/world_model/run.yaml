@@ -1,8 +1,10 @@
 name: gymnasium-world
 method: world_model
-preset: small
+preset: tiny
 data:
   train: data/mixture.yaml
   stride: 1
+model: {image_size: [24, 24], pixel_block: 6, head_width: 96}
+train: {steps: 1000}
 checkpoint: {at_start: true}
 resources: {processes_per_node: 2}
