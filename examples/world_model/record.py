@@ -1,6 +1,5 @@
-"""Record two Gymnasium tasks under random actions, as videos with a CSV of actions beside each."""
+"""Records two Gymnasium tasks under random actions, as videos with a CSV of actions beside each."""
 
-import argparse
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -52,10 +51,7 @@ def episode(env: Any, task: Task, seed: int) -> Iterator[tuple[np.ndarray, list[
             env.step(action)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "data")
-    out = parser.parse_args().out
+def record(out: Path) -> None:
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     for name, task in TASKS.items():
@@ -72,7 +68,3 @@ def main() -> None:
             print(f"{folder}: {count} episodes")
     for folder in (out, out / "test"):
         (folder / "mixture.yaml").write_text(f"domains: {', '.join(TASKS)}\n")
-
-
-if __name__ == "__main__":
-    main()
