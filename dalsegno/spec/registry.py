@@ -8,9 +8,7 @@ from typing import Any
 from ..errors import Problem, SpecError, suggest
 from .run import RunSpec
 
-METHODS = (
-    "audio_ssl",
-)  # fmt: skip
+METHODS = ("audio_ssl", "composer", "audio_diffusion", "tts", "world_model")
 
 
 def spec_class(method: Any) -> type[RunSpec]:
