@@ -15,7 +15,7 @@ from dalsegno.schemas import ProblemDetails
 from dalsegno.settings import Settings
 
 from . import auth, problems, schema
-from .routes import about, checkpoints, cluster, evaluations, history, runs, tokens, workers
+from .routes import about, checkpoints, cluster, evaluations, history, runs, tokens, webhooks, workers
 from .service import Service
 
 
@@ -40,7 +40,7 @@ def create_app(settings: Settings, *, migrate: bool = False) -> FastAPI:
     )
     app.state.service = service
     problems.install(app)
-    for routes in (about, runs, history, checkpoints, evaluations, cluster, tokens, workers):
+    for routes in (about, runs, history, checkpoints, evaluations, cluster, tokens, webhooks, workers):
         app.include_router(routes.router)
     return app
 

@@ -68,6 +68,7 @@ def claim(session: Session, attempt_id: str, message: Claim) -> Launch:
         return checkpoints.stored(checkpoint) if checkpoint else None
 
     init_from = job.spec["init_from"] if job.kind == "run" and not attempt.checkpoint_id else None
+    baseline = session.get(Checkpoint, job.baseline_id) if job.kind == "evaluation" and job.baseline_id else None
     first = session.get(Node, attempt.placements[0].node)
     return Launch(
         kind=job.kind,
@@ -83,6 +84,7 @@ def claim(session: Session, attempt_id: str, message: Claim) -> Launch:
         start_seconds=job.resources["start_seconds"],
         prefix=attempt.prefix,
         checkpoint=stored(attempt.checkpoint_id),
+        baseline=checkpoints.as_baseline(session, baseline) if baseline else None,
         init=init_from if not init_from or is_absolute(init_from) else stored(job.checkpoint_id) or init_from,
     )
 
@@ -160,12 +162,13 @@ def _close(session: Session, attempt: Attempt) -> None:
         attempt.training_until = None  # so all that followed its last checkpoint counts as redone
     else:
         attempt.kept_until = attempt.training_until or attempt.kept_until
-    move(session, job, ending.state, ending.reason)
-
-    checkpoints.sweep_uncommitted(session, attempt)
     if job.kind == "probe" or (job.kind == "evaluation" and ending.state != "succeeded"):
         job.result = None
         session.add(Garbage(key=attempt.prefix))
+    undecided = [check for check in (job.result or {}).get("checks", []) if check["passed"] is None]
+    no_verdict = "; ".join(f"no verdict on {check['score']}: {check['message']}" for check in undecided)
+    move(session, job, ending.state, no_verdict or ending.reason)
+    checkpoints.sweep_uncommitted(session, attempt)
     let_go(session, job)
 
 
@@ -180,6 +183,6 @@ def _blame_checkpoint(session: Session, attempt: Attempt, failure: Failed) -> No
 
 def let_go(session: Session, job: Job) -> None:
     """Prune the runs whose checkpoints this job may have been the last to need."""
-    parents = session.scalars(select(Checkpoint.run_id).where(Checkpoint.id == job.checkpoint_id))
+    parents = session.scalars(select(Checkpoint.run_id).where(Checkpoint.id.in_([job.checkpoint_id, job.baseline_id])))
     for run_id in {*parents, *([job.id] if job.kind == "run" else [])}:
         checkpoints.prune(session, run_id)

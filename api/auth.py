@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import secrets
+from datetime import datetime
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -31,17 +32,22 @@ def _digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def issue(session: Session, name: str, role: Role, secret: str) -> Token:
-    token = Token(id=new_id("t"), name=name, role=role, digest=_digest(secret), created_at=now())
+def issue(session: Session, name: str, role: Role, secret: str, expires_at: datetime | None = None) -> Token:
+    token = Token(id=new_id("t"), name=name, role=role, digest=_digest(secret), created_at=now(), expires_at=expires_at)
     session.add(token)
     return token
+
+
+def _has_an_admin(session: Session) -> bool:
+    """One whose token does not expire, so that nobody is locked out later."""
+    return session.scalar(select(Token).filter_by(role="admin", revoked_at=None, expires_at=None).limit(1)) is not None
 
 
 def admit_first(session: Session, secret: str | None) -> None:
     """Make the token that the API was given an admin's. One that was revoked stays revoked."""
     if secret and not session.scalar(select(Token).filter_by(digest=_digest(secret))):
         issue(session, "admin", "admin", secret)
-    if not session.scalar(select(Token).filter_by(role="admin", revoked_at=None).limit(1)):
+    if not _has_an_admin(session):
         raise DalSegnoError("there is no admin token; set DALSEGNO_TOKEN to a new, long, random one")
 
 
@@ -51,6 +57,8 @@ def authorize(session: Session, secret: str | None, role: Role) -> Token:
     token = session.scalar(select(Token).filter_by(digest=_digest(secret), revoked_at=None))
     if token is None:
         raise Unauthorized("this token is unknown or revoked")
+    if token.expires_at and token.expires_at <= now():
+        raise Unauthorized(f"this token expired on {token.expires_at:%F at %T} UTC")
     if token.role not in HOLDERS[role]:
         raise Forbidden(f"this needs the role {role}, and the token's is {token.role}")
     return token
@@ -61,5 +69,5 @@ def revoke(session: Session, token_id: str) -> None:
     if token is None:
         raise NotFound(f"there is no token '{token_id}'")
     token.revoked_at = token.revoked_at or now()
-    if not session.scalar(select(Token).filter_by(role="admin", revoked_at=None).limit(1)):
-        raise Conflict("this is the last admin token; make another first")
+    if not _has_an_admin(session):
+        raise Conflict("this is the last admin token that does not expire; make another first")

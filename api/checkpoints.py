@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from dalsegno import retention
-from dalsegno.protocol import StoredCheckpoint, StoredFile
+from dalsegno.errors import Problem, SpecError
+from dalsegno.protocol import StoredBaseline, StoredCheckpoint, StoredFile
 from dalsegno.schemas import ENDED
 from dalsegno.spec.run import Checkpoint as Policy
 
@@ -16,6 +18,8 @@ from . import metrics
 from .refusals import NotFound
 from .states import note
 from .tables import Alias, Attempt, Checkpoint, Garbage, Job
+
+EARLIER_RESULTS = 20
 
 
 def committed(session: Session, run_id: str) -> list[Checkpoint]:
@@ -30,7 +34,30 @@ def files(checkpoint: Checkpoint) -> list[StoredFile]:
 
 
 def stored(checkpoint: Checkpoint) -> StoredCheckpoint:
-    return StoredCheckpoint(id=checkpoint.id, files=files(checkpoint))
+    return StoredCheckpoint(id=checkpoint.id, files=files(checkpoint), origin=checkpoint.origin)
+
+
+def spec_of(session: Session, checkpoint: Checkpoint) -> dict[str, Any]:
+    return checkpoint.spec or session.scalars(select(Job.spec).where(Job.id == checkpoint.run_id)).one()
+
+
+def as_baseline(session: Session, checkpoint: Checkpoint) -> StoredBaseline:
+    """With where its latest results lie, be it as a candidate or as a baseline."""
+    either = or_(Job.checkpoint_id == checkpoint.id, Job.baseline_id == checkpoint.id)
+    done = select(Job).where(either, Job.kind == "evaluation", Job.state == "succeeded")
+    results = [
+        job.attempts[-1].prefix + ("" if job.checkpoint_id == checkpoint.id else "/baseline")
+        for job in session.scalars(done.order_by(Job.number.desc()).limit(EARLIER_RESULTS))
+    ]
+    return StoredBaseline(checkpoint=stored(checkpoint), spec=spec_of(session, checkpoint), earlier_results=results)
+
+
+def named_in(session: Session, field: str, ref: str) -> Checkpoint:
+    """For a reference in a request's body, where one that leads nowhere is a 422."""
+    try:
+        return find(session, ref)
+    except NotFound as error:
+        raise SpecError(Problem(field, str(error))) from None
 
 
 def find(session: Session, ref: str) -> Checkpoint:
@@ -46,7 +73,8 @@ def find(session: Session, ref: str) -> Checkpoint:
     if checkpoint is None or checkpoint.status in ("uploading", "abandoned"):
         raise NotFound(f"there is no checkpoint '{ref}'; give its id, RUN:latest, RUN:best, RUN:STEP or @alias")
     if checkpoint.status != "committed":
-        raise NotFound(f"checkpoint {ref} (step {checkpoint.step} of {checkpoint.run_id}) is {checkpoint.status}")
+        whose = checkpoint.run_id or checkpoint.origin
+        raise NotFound(f"checkpoint {ref} (step {checkpoint.step} of {whose}) is {checkpoint.status}")
     return checkpoint
 
 
@@ -73,7 +101,6 @@ def _find_in_run(session: Session, run_id: str, which: str) -> Checkpoint:
 
 def _merits(session: Session, run: Job, checkpoints: Sequence[Checkpoint]) -> retention.Merits:
     best_by = run.spec["checkpoint"]["best_by"]
-    # Only evaluations on the run's own terms are comparable.
     evaluations = select(Job).where(
         Job.checkpoint_id.in_([checkpoint.id for checkpoint in checkpoints]),
         Job.kind == "evaluation",
@@ -82,7 +109,9 @@ def _merits(session: Session, run: Job, checkpoints: Sequence[Checkpoint]) -> re
     scores = {
         job.checkpoint_id: float(job.result["scores"][best_by]["value"])
         for job in session.scalars(evaluations)
-        if job.result and best_by in job.result["scores"] and job.spec["evaluation"] == run.spec["evaluation"]
+        if job.result
+        and best_by in job.result["scores"]
+        and all(job.spec["evaluation"][term] == run.spec["evaluation"][term] for term in ("data", "weights"))
     }
     return {
         one.step: scores[one.id] if one.id in scores else metrics.value_at(session, run, best_by, one.step)
@@ -99,13 +128,16 @@ def use_of(session: Session, checkpoint: Checkpoint) -> str | None:
     loading = select(Attempt.job_id).where(
         Attempt.checkpoint_id == checkpoint.id, Attempt.ended_at.is_(None), Attempt.training_from.is_(None)
     )
-    needing = select(Job).where(or_(Job.checkpoint_id == checkpoint.id, Job.id.in_(loading)), Job.state.not_in(ENDED))
+    uses = or_(Job.checkpoint_id == checkpoint.id, Job.baseline_id == checkpoint.id, Job.id.in_(loading))
+    needing = select(Job).where(uses, Job.state.not_in(ENDED))
     job = session.scalar(needing.limit(1))
     return f"is needed by {job.kind} {job.id}" if job else None
 
 
-def prune(session: Session, run_id: str) -> None:
+def prune(session: Session, run_id: str | None) -> None:
     """Apply the run's retention policy. Call it whenever a checkpoint may have lost its last use."""
+    if run_id is None:  # a registered model is never ours to delete
+        return
     run = session.scalars(select(Job).where(Job.id == run_id)).one()
     kept = committed(session, run_id)
     expendable = retention.expendable(_merits(session, run, kept), Policy.model_validate(run.spec["checkpoint"]))
@@ -127,8 +159,10 @@ def sweep_uncommitted(session: Session, attempt: Attempt) -> None:
 
 def mark_damaged(session: Session, checkpoint: Checkpoint, why: str) -> None:
     """Its files stay, for whoever wants to find out what happened to them."""
-    run = session.scalars(select(Job).where(Job.id == checkpoint.run_id)).one()
     checkpoint.status = "damaged"
+    run = session.scalar(select(Job).where(Job.id == checkpoint.run_id))
+    if run is None:
+        return
     before = committed(session, run.id)
     instead = f"the checkpoint of step {before[-1].step} takes its place" if before else "no other is left"
     note(session, run, "notice", f"the checkpoint of step {checkpoint.step} is damaged ({why}); {instead}")

@@ -1,4 +1,4 @@
-"""Evaluations are jobs. Each carries its run's spec, with the evaluation section that it goes by."""
+"""Evaluations are jobs. Each carries its checkpoint's spec, with the evaluation section that it goes by."""
 
 from __future__ import annotations
 
@@ -10,30 +10,44 @@ from sqlalchemy.orm import Session
 
 from dalsegno.documents import merge
 from dalsegno.errors import Problem, SpecError
+from dalsegno.journal import Check, Verdict, verdict_of
 from dalsegno.schemas import NewEvaluation
 from dalsegno.spec import RunSpec, restore
 
 from . import checkpoints, jobs
-from .refusals import NotFound
 from .states import move
 from .tables import Checkpoint, Job
 
 
 def request(session: Session, body: NewEvaluation, roots: Sequence[str] | None, owner: str, key: str | None) -> Job:
+    checkpoint = checkpoints.named_in(session, "checkpoint", body.checkpoint)
+    changes = body.model_dump(exclude={"checkpoint"}, exclude_none=True)
+    if checkpoint.origin and body.data is None:
+        raise SpecError(Problem("data", "a registered model has no held-out data; say what to evaluate it on"))
+    if checkpoint.origin or body.baseline or body.gate is not None:  # then nothing of the run's own gate applies
+        changes = {"baseline": None, "gate": []} | changes
     try:
-        checkpoint = checkpoints.find(session, body.checkpoint)
-    except NotFound as error:
-        raise SpecError(Problem("checkpoint", str(error))) from None
-    changes = {"evaluation": body.model_dump(exclude={"checkpoint"}, exclude_none=True)}
-    try:
-        spec = restore(merge(jobs.find(session, "run", checkpoint.run_id).spec, changes))
-        if problems := list(spec.problems()):
+        spec = restore(merge(checkpoints.spec_of(session, checkpoint), {"evaluation": changes}))
+        if problems := [problem for problem in spec.problems() if problem.field.startswith("evaluation.")]:
             raise SpecError(*problems)
         jobs.refuse_outside(jobs.paths_to_check("evaluation", spec), roots)
+        spec = with_resolved_baseline(session, spec)
     except SpecError as error:
         raise SpecError(*(Problem(field.removeprefix("evaluation."), text) for field, text in error.problems)) from None
     columns = {"owner": owner, "idempotency_key": key, "request": body.model_dump()}
     return _enqueue(session, checkpoint, spec, checked=body.data is None, **columns)
+
+
+def with_resolved_baseline(session: Session, spec: RunSpec) -> RunSpec:
+    """The reference becomes an id, so it means the same checkpoint however long the job waits."""
+    if spec.evaluation.baseline is None:
+        return spec
+    baseline = checkpoints.named_in(session, "evaluation.baseline", spec.evaluation.baseline)
+    if (method := checkpoints.spec_of(session, baseline)["method"]) != spec.method:
+        raise SpecError(
+            Problem("evaluation.baseline", f"a model of {method} cannot be compared with one of {spec.method}")
+        )
+    return spec.model_copy(update={"evaluation": spec.evaluation.model_copy(update={"baseline": baseline.id})})
 
 
 def follow(session: Session, run: Job, checkpoint: Checkpoint) -> None:
@@ -47,7 +61,16 @@ def follow(session: Session, run: Job, checkpoint: Checkpoint) -> None:
     _enqueue(session, checkpoint, restore(run.spec), checked=True, owner=run.owner, request={}, automatic=True)
 
 
+def checks(job: Job) -> list[Check]:
+    return [Check(**check) for check in job.result["checks"]] if job.result and job.state == "succeeded" else []
+
+
+def verdict(job: Job) -> Verdict | None:
+    return verdict_of(checks(job))
+
+
 def _enqueue(session: Session, checkpoint: Checkpoint, spec: RunSpec, *, checked: bool, **columns: Any) -> Job:
     resources = spec.resources.model_copy(update=spec.evaluation.resources.model_dump(exclude_none=True))
     columns |= {"run_id": checkpoint.run_id, "checkpoint_id": checkpoint.id, "step": checkpoint.step}
-    return jobs.enqueue(session, "evaluation", resources, checked=checked, spec=spec.model_dump(mode="json"), **columns)
+    columns |= {"spec": spec.model_dump(mode="json"), "baseline_id": spec.evaluation.baseline}
+    return jobs.enqueue(session, "evaluation", resources, checked=checked, **columns)

@@ -12,7 +12,7 @@ from dalsegno import journal
 from dalsegno.documents import storable
 from dalsegno.protocol import Chunk, Part, Shipment, checkpoint_key
 
-from . import attempts, checkpoints, evaluations, metrics
+from . import attempts, checkpoints, evaluations, metrics, webhooks
 from .refusals import Conflict
 from .states import move, note
 from .tables import Attempt, Checkpoint, Job, LogLine, Stream, new_id
@@ -46,6 +46,7 @@ def take_part(session: Session, attempt_id: str, part: Part) -> None:
         if checkpoint.step > 0:
             run.failures = 0
         note(session, run, "checkpoint", f"checkpoint {checkpoint.id} of step {checkpoint.step} is stored")
+        webhooks.announce_checkpoint(session, checkpoint)
         evaluations.follow(session, run, checkpoint)
         checkpoints.prune(session, run.id)
 
@@ -88,7 +89,7 @@ class _Intake:
             case journal.Saved():
                 self._announce(record, moment, rank)
             case journal.Evaluated():
-                job.result = record.model_dump(mode="json", include={"scores", "samples"})
+                job.result = record.model_dump(mode="json", include={"scores", "samples", "checks"})
             case journal.Finished() if rank == 0:
                 attempt.training_until = moment
                 move(session, job, "publishing", job.reason if attempt.order else "storing its results")
@@ -129,7 +130,12 @@ class _Intake:
             attempt.blocked_seconds += record.blocked_seconds
             job.step = attempt.last_step = max(job.step, record.step)
         if not session.scalar(select(Checkpoint.id).filter_by(attempt_id=attempt.id, step=record.step)):
-            place = {"run_id": job.id, "attempt_id": attempt.id, "key": checkpoint_key(attempt.prefix, record.step)}
+            place = {
+                "run_id": job.id,
+                "lineage": record.provenance,
+                "attempt_id": attempt.id,
+                "key": checkpoint_key(attempt.prefix, record.step),
+            }
             session.add(
                 Checkpoint(id=new_id("c"), step=record.step, status="uploading", parts={}, saved_at=moment, **place)
             )

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from dalsegno.settings import Settings
 from dalsegno.store import open_store
 
-from . import leases
+from . import leases, webhooks
 from .database import Database
 from .dispatch import Broker, Message, due_messages
 from .placing import place
@@ -73,6 +73,7 @@ class Service:
             self._scheduling,
             self._sending,
             Chore("sweeping the store", self.sweep, 2),
+            Chore("sending webhooks", lambda: webhooks.deliver(self.database, now()), 1),
             Chore("pruning the broker", self.broker.prune, 600),
         )
 

@@ -9,6 +9,7 @@ from dalsegno.schemas import ENDED, State
 
 from .refusals import Conflict
 from .tables import Event, Job, now
+from .webhooks import announce_end
 
 MOVES: dict[State, tuple[State, ...]] = {
     "queued": ("starting", "paused", "failed", "cancelled"),
@@ -33,6 +34,8 @@ def move(session: Session, job: Job, state: State, reason: str | None = None) ->
         job.requested = None
     job.state, job.reason, job.moved_at = state, reason and storable(reason), moment
     note(session, job, state, reason or state)
+    if state in ENDED:
+        announce_end(session, job)
 
 
 def note(session: Session, job: Job, kind: str, message: str) -> None:

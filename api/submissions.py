@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy.orm import Session
 
+from dalsegno.documents import merge
 from dalsegno.errors import DataError, Problem, SpecError
 from dalsegno.locations import is_absolute
 from dalsegno.model_folders import origin_of, read_origin
@@ -16,7 +17,7 @@ from dalsegno.schemas import Error
 from dalsegno.spec import Origin, Resolved, resolve
 from dalsegno.store import StoreUnavailable, open_store
 
-from . import checkpoints, jobs
+from . import checkpoints, evaluations, jobs
 from .database import Database
 from .refusals import NotFound
 from .states import move
@@ -39,13 +40,14 @@ def examine(database: Database, document: Any, roots: Sequence[str] | None) -> E
         elif isinstance(init_from, str):
             with database.reading() as session:
                 parent = checkpoints.find(session, init_from)
-                origin, parent_id = origin_of(jobs.find(session, "run", parent.run_id).spec), parent.id
+                origin, parent_id = origin_of(checkpoints.spec_of(session, parent)), parent.id
             document = {**document, "init_from": parent_id}
     except (NotFound, DataError) as error:
         raise SpecError(Problem("init_from", str(error))) from None
     resolved = resolve(document, origin)
     jobs.refuse_outside(jobs.paths_to_check("run", resolved.spec), roots)
-    return Examined(resolved, parent_id)
+    with database.reading() as session:
+        return Examined(resolved._replace(spec=evaluations.with_resolved_baseline(session, resolved.spec)), parent_id)
 
 
 def _origin_if_visible(location: str) -> Origin | None:
@@ -58,8 +60,8 @@ def _origin_if_visible(location: str) -> Origin | None:
 
 def create(session: Session, document: dict[str, Any], examined: Examined, owner: str, key: str | None) -> Job:
     spec = examined.resolved.spec
-    if examined.parent_id:
-        checkpoints.find(session, examined.parent_id)  # it may have been deleted since it was examined
+    for ref in filter(None, (examined.parent_id, spec.evaluation.baseline)):
+        checkpoints.find(session, ref)  # it may have been deleted since it was examined
     columns = {"owner": owner, "idempotency_key": key, "request": document, "checkpoint_id": examined.parent_id}
     job = jobs.enqueue(session, "run", spec.resources, checked=False, **columns, **_columns(examined.resolved))
     session.add_all(Tag(job_id=job.id, tag=tag) for tag in set(spec.tags))
@@ -71,6 +73,7 @@ def _columns(resolved: Resolved) -> dict[str, Any]:
     return {
         "spec": spec.model_dump(mode="json"),
         "warnings": list(map(str, resolved.warnings)),
+        "baseline_id": spec.evaluation.baseline,
         "name": spec.name,
         "method": spec.method,
         "project": spec.project,
@@ -84,8 +87,9 @@ def take_check(session: Session, job: Job, result: CheckResult) -> None:
         return
     problems = [Problem(one.field, f"{one.message} (seen from node {result.node})") for one in result.problems]
     if result.origin and not problems:
+        settled = {"resources": job.resources, "evaluation": {"baseline": job.baseline_id}}
         try:
-            resolved = resolve({**job.request, "resources": job.resources}, Origin(*result.origin))
+            resolved = resolve(merge(job.request, settled), Origin(*result.origin))
         except SpecError as error:
             problems = list(error.problems)
         else:

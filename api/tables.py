@@ -86,6 +86,7 @@ class Token(Base):
     role: Mapped[Role]
     digest: Mapped[str] = mapped_column(unique=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
+    expires_at: Mapped[datetime | None]
     revoked_at: Mapped[datetime | None]
 
 
@@ -144,6 +145,7 @@ class Job(Base):
     paused_seconds: Mapped[float] = mapped_column(default=0.0)
     # What a run starts from, or what an evaluation scores. It is no foreign key, since lineage outlives the parent.
     checkpoint_id: Mapped[str | None] = mapped_column(index=True)
+    baseline_id: Mapped[str | None] = mapped_column(index=True)
 
     name: Mapped[str | None]
     method: Mapped[str | None]
@@ -324,8 +326,12 @@ class Checkpoint(Base):
         _only_one("one_checkpoint_a_step", "run_id", "step", where="status = 'committed'"),
     )
     id: Mapped[str] = mapped_column(primary_key=True)
-    run_id: Mapped[str] = _of("jobs.id", index=True)
-    attempt_id: Mapped[str] = _of("attempts.id")
+    run_id: Mapped[str | None] = _of("jobs.id", index=True)
+    attempt_id: Mapped[str | None] = _of("attempts.id")
+    # A registered model has no run, but a location and a spec of its own.
+    origin: Mapped[str | None]
+    spec: Mapped[dict[str, Any] | None]
+    lineage: Mapped[dict[str, Any] | None]
     step: Mapped[int]
     status: Mapped[Literal["uploading", "committed", "abandoned", "damaged", "deleted"]]
     key: Mapped[str]
@@ -344,6 +350,39 @@ class Alias(Base):
     checkpoint_id: Mapped[str] = mapped_column(ForeignKey("checkpoints.id"), index=True)
 
     checkpoint: Mapped[Checkpoint] = relationship(back_populates="aliases")
+
+
+class AliasMove(Base):
+    """It names checkpoints without holding them, so that history keeps nothing from being deleted."""
+
+    __tablename__ = "alias_moves"
+    id: Mapped[int] = mapped_column(Serial, primary_key=True)
+    name: Mapped[str] = mapped_column(index=True)
+    checkpoint_id: Mapped[str | None]
+    by: Mapped[str]
+    evaluation_id: Mapped[str | None]
+    time: Mapped[datetime] = mapped_column(default=now)
+
+
+class Webhook(Base):
+    __tablename__ = "webhooks"
+    id: Mapped[str] = mapped_column(primary_key=True)
+    url: Mapped[str]
+    events: Mapped[list[Any]]
+    secret: Mapped[str]  # as it is, since signing needs it
+    last_error: Mapped[str | None]
+    given_up: Mapped[int] = mapped_column(default=0)
+
+
+class Delivery(Base):
+    """A message in the outbox."""
+
+    __tablename__ = "deliveries"
+    id: Mapped[str] = mapped_column(primary_key=True)
+    webhook_id: Mapped[str] = _of("webhooks.id")
+    body: Mapped[str]
+    tries: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[datetime] = mapped_column(index=True)
 
 
 class Garbage(Base):

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import quote
 
+from sqlalchemy.orm import Session
+
 from dalsegno import schemas
 from dalsegno.spec import restore
 from dalsegno.store import Store
 
-from . import checkpoints, metrics, tables
+from . import checkpoints, evaluations, metrics, tables
 from .goodput import goodput
 
 
@@ -74,6 +76,9 @@ def evaluation(job: tables.Job) -> schemas.Evaluation:
         | {
             "run_id": job.run_id,
             "checkpoint_id": job.checkpoint_id,
+            "baseline_id": job.baseline_id,
+            "verdict": evaluations.verdict(job),
+            "checks": evaluations.checks(job),
             "step": job.step,
             "weights": job.spec["evaluation"]["weights"],
             "primary": restore(job.spec).primary_score,
@@ -87,12 +92,14 @@ def probe(job: tables.Job, findings: list[str]) -> schemas.Probe:
     return schemas.Probe.model_validate(_job(job) | {"findings": findings})
 
 
-def checkpoint(row: tables.Checkpoint, store: Store) -> schemas.Checkpoint:
+def checkpoint(session: Session, row: tables.Checkpoint, store: Store) -> schemas.Checkpoint:
     return schemas.Checkpoint(
         id=row.id,
         run_id=row.run_id,
         step=row.step,
-        uri=store.uri(row.key),
+        method=checkpoints.spec_of(session, row)["method"],
+        lineage=schemas.Lineage(**row.lineage) if row.lineage else None,
+        uri=row.origin or store.uri(row.key),
         files=[
             schemas.CheckpointFile(path=one.path, size=one.size, sha256=one.sha256) for one in checkpoints.files(row)
         ],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 from urllib.parse import quote
@@ -168,22 +169,37 @@ class Client:
     def aliases(self) -> list[schemas.Alias]:
         return list(self._pages(schemas.Alias, "/aliases"))
 
-    def alias(self, name: str, ref: str) -> schemas.Alias:
-        return self._call(schemas.Alias, "PUT", route("aliases", name), json={"checkpoint": ref})
+    def alias(self, name: str, ref: str, *, evaluation: str | None = None) -> schemas.Alias:
+        """With `evaluation`, the alias moves only if the checkpoint passed its gate there."""
+        return self._call(
+            schemas.Alias, "PUT", route("aliases", name), json={"checkpoint": ref, "evaluation": evaluation}
+        )
+
+    def alias_history(self, name: str) -> list[schemas.AliasMove]:
+        """Newest first."""
+        return list(self._pages(schemas.AliasMove, route("aliases", name, "history")))
 
     def delete_alias(self, name: str) -> None:
         self.transport.request("DELETE", route("aliases", name))
+
+    def register(self, method: str, uri: str) -> Checkpoint:
+        """Make a model from elsewhere a checkpoint. The API reads all of it, to hash it."""
+        return self._call(Checkpoint, "POST", "/checkpoints", json={"method": method, "uri": uri}, timeout=3600)
 
     def evaluate(
         self,
         ref: str,
         *,
         data: str | list[Any] | None = None,
+        baseline: str | None = None,
+        gate: list[Any] | None = None,
         weights: str | None = None,
         idempotency_key: str | None = None,
     ) -> Evaluation:
-        body = {"checkpoint": ref, "data": data, "weights": weights}
-        return self._call(Evaluation, "POST", "/evaluations", json=body, headers=_headers(idempotency_key))
+        body = {"checkpoint": ref, "data": data, "baseline": baseline, "gate": gate, "weights": weights}
+        return self._call(
+            Evaluation, "POST", "/evaluations", content=json.dumps(body), headers=_headers(idempotency_key)
+        )
 
     def evaluations(self, run_id: str | None = None) -> list[Evaluation]:
         """Newest first."""
@@ -215,11 +231,22 @@ class Client:
     def tokens(self) -> list[schemas.Token]:
         return list(self._pages(schemas.Token, "/tokens"))
 
-    def create_token(self, name: str, role: str) -> schemas.IssuedToken:
-        return self._call(schemas.IssuedToken, "POST", "/tokens", json={"name": name, "role": role})
+    def create_token(self, name: str, role: str, expires_at: datetime | None = None) -> schemas.IssuedToken:
+        body = {"name": name, "role": role, "expires_at": expires_at and expires_at.isoformat()}
+        return self._call(schemas.IssuedToken, "POST", "/tokens", json=body)
 
     def revoke_token(self, token_id: str) -> None:
         self.transport.request("DELETE", route("tokens", token_id))
+
+    def webhooks(self) -> list[schemas.Webhook]:
+        return list(self._pages(schemas.Webhook, "/webhooks"))
+
+    def create_webhook(self, url: str, events: Sequence[str] | None = None) -> schemas.IssuedWebhook:
+        body = {"url": url, **({"events": list(events)} if events else {})}
+        return self._call(schemas.IssuedWebhook, "POST", "/webhooks", json=body)
+
+    def delete_webhook(self, webhook_id: str) -> None:
+        self.transport.request("DELETE", route("webhooks", webhook_id))
 
     def _call(self, result: type[Body], method: str, path: str, **options: Any) -> Body:
         return result.model_validate_json(self.transport.request(method, path, **options).content)

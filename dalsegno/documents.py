@@ -66,12 +66,16 @@ def parse(text: str, name: str) -> Any:
     return _plain(value)
 
 
-def read(path: Path) -> dict[str, Any]:
+def read_any(path: Path) -> Any:
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise DalSegnoError(f"cannot read '{path}': {error.strerror}") from None
-    document = parse(decode(raw, str(path)), str(path))
+    return parse(decode(raw, str(path)), str(path))
+
+
+def read(path: Path) -> dict[str, Any]:
+    document = read_any(path)
     if not isinstance(document, dict):
         raise DalSegnoError(f"{path}: expected keys and values, such as 'method: audio_ssl'")
     return document

@@ -18,6 +18,12 @@ from .nonfinite import Number
 JobKind = Literal["run", "evaluation", "probe"]  # a probe checks that nodes can train together
 
 
+class Baseline(BaseModel):
+    folder: Path
+    spec: dict[str, Any]
+    earlier_results: list[Path] = []  # of evaluations of it, which may have been on the same examples
+
+
 class Assignment(BaseModel):
     kind: JobKind
     run_id: str | None = None
@@ -25,9 +31,14 @@ class Assignment(BaseModel):
     device: Literal["cpu", "cuda"]
     checkpoint: Path | None = None  # to resume from, or to evaluate
     init: Path | None = None  # a local copy of `init_from`
+    baseline: Baseline | None = None
+    tracker_dir: Path | None = None
     data_roots: list[str] | None = None
     cache_dir: Path
     cache_gb: float
+
+
+RESULT_FILES = SUMMARY, EXAMPLES = "summary.json", "examples.jsonl"  # of an evaluation, besides its samples
 
 
 @dataclass(frozen=True)
@@ -141,6 +152,7 @@ class Saved(Stamped):
     step: int
     files: list[str]
     blocked_seconds: float  # that training stood still for it
+    provenance: dict[str, Any] | None = None
 
 
 class ScoreValue(BaseModel):
@@ -150,6 +162,37 @@ class ScoreValue(BaseModel):
     low: Number | None
     high: Number | None
     n: int
+
+    def cells(self) -> tuple[str, str, int]:
+        """For a table."""
+        return f"{self.value:.4g}", "" if self.low is None else f"{self.low:.4g} to {self.high:.4g}", self.n
+
+
+class Check(BaseModel):
+    """How one limit of a gate came out."""
+
+    score: str
+    rule: Literal["min", "max", "max_regression"]
+    limit: float
+    passed: bool | None  # None: it could not be decided
+    message: str
+    value: Number | None = None
+    baseline: Number | None = None
+    difference: ScoreValue | None = None  # from the baseline; the more rules there are, the wider its interval
+
+    @property
+    def name(self) -> str:
+        return f"{self.score}: {self.rule} {self.limit:g}"
+
+
+Verdict = Literal["passed", "failed"]
+
+
+def verdict_of(checks: list[Check]) -> Verdict | None:
+    """None if there is no gate, or a rule could not be decided."""
+    if not checks or any(check.passed is None for check in checks):
+        return None
+    return "passed" if all(check.passed for check in checks) else "failed"
 
 
 class SampleFile(BaseModel):
@@ -162,6 +205,7 @@ class Evaluated(Stamped):
     kind: Literal["evaluated"] = "evaluated"
     scores: dict[str, ScoreValue]
     samples: list[SampleFile]
+    checks: list[Check] = []
 
 
 class Finished(Stamped):

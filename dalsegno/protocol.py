@@ -57,6 +57,13 @@ class StoredFile(CheckpointFile):
 class StoredCheckpoint(BaseModel):
     id: str
     files: list[StoredFile]
+    origin: str | None = None  # where a registered model's keys start, in place of the store
+
+
+class StoredBaseline(BaseModel):
+    checkpoint: StoredCheckpoint
+    spec: dict[str, Any]
+    earlier_results: list[str]  # folders of the store
 
 
 class Launch(BaseModel):
@@ -74,6 +81,7 @@ class Launch(BaseModel):
     prefix: str  # in the store, for all that this attempt uploads
     checkpoint: StoredCheckpoint | None
     init: StoredCheckpoint | str | None  # or a location
+    baseline: StoredBaseline | None = None
 
 
 class Chunk(BaseModel):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field, HttpUrl
 
-from .journal import DataReport, SampleFile, ScoreValue
+from .journal import Check, DataReport, SampleFile, ScoreValue, Verdict
 from .nonfinite import Number
 
 State = Literal["queued", "starting", "running", "publishing", "paused", "succeeded", "failed", "cancelled"]
@@ -160,9 +160,23 @@ class CheckpointFile(BaseModel):
     sha256: str
 
 
+class Lineage(BaseModel):
+    run_id: str | None  # that trained it, here or elsewhere
+    parent: str | None  # its `init_from`: a checkpoint's id, or a location
+    data_fingerprint: str
+    versions: dict[str, str]
+
+
+class NewCheckpoint(BaseModel, extra="forbid"):
+    method: str
+    uri: Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]+$")]
+
+
 class Checkpoint(BaseModel):
     id: str
-    run_id: str
+    run_id: str | None  # None for a registered model
+    method: str
+    lineage: Lineage | None  # None for a model in the makers' format
     step: int
     uri: str
     files: list[CheckpointFile]
@@ -173,18 +187,28 @@ class Checkpoint(BaseModel):
 
 class AliasTarget(BaseModel, extra="forbid"):
     checkpoint: Reference
+    evaluation: Reference | None = None  # if given, the alias moves only if the checkpoint passed in it
 
 
 class Alias(BaseModel):
     name: str
     checkpoint_id: str
-    run_id: str
+    run_id: str | None
     step: int
+
+
+class AliasMove(BaseModel):
+    checkpoint_id: str | None  # None: the alias was removed
+    by: str
+    evaluation_id: str | None
+    time: datetime
 
 
 class NewEvaluation(BaseModel, extra="forbid"):
     checkpoint: Reference
     data: str | list[str | dict[str, Any]] | None = None
+    baseline: Reference | None = None
+    gate: list[Any] | None = None  # rules, as in a spec
     weights: str | None = None
 
 
@@ -193,8 +217,11 @@ class Sample(SampleFile):
 
 
 class Evaluation(Job):
-    run_id: str
+    run_id: str | None
     checkpoint_id: str
+    baseline_id: str | None
+    verdict: Verdict | None  # None without a gate, or if a check could not be decided
+    checks: list[Check]
     step: int
     weights: str
     primary: str
@@ -220,6 +247,7 @@ class Node(BaseModel):
 class NewToken(BaseModel, extra="forbid"):
     name: Annotated[str, Field(max_length=100, pattern=r"^[^\x00-\x1f]+$")]
     role: Role
+    expires_at: AwareDatetime | None = None
 
 
 class Token(BaseModel):
@@ -227,10 +255,32 @@ class Token(BaseModel):
     name: str
     role: Role
     created_at: datetime
+    expires_at: datetime | None
 
 
 class IssuedToken(Token):
     token: str  # shown this once
+
+
+WebhookEvent = Literal["run.ended", "checkpoint.created", "evaluation.ended"]
+
+
+class NewWebhook(BaseModel, extra="forbid"):
+    url: HttpUrl
+    events: list[WebhookEvent] = Field(list(get_args(WebhookEvent)), min_length=1)
+
+
+class Webhook(BaseModel):
+    id: str
+    url: str
+    events: list[WebhookEvent]
+    waiting: int  # messages in its outbox
+    given_up: int
+    last_error: str | None
+
+
+class IssuedWebhook(Webhook):
+    secret: str  # shown this once
 
 
 class ScoreInfo(BaseModel):

@@ -37,6 +37,8 @@ class Settings(BaseSettings):
     """Folder for downloaded and prepared data. Default: in the home folder."""
     cache_gb: float = Field(100, gt=0)
     """Bound on the data downloaded from S3 that a node keeps, in GB."""
+    tracker_dir: Path = Path()
+    """Where a node's trackers write; TensorBoard's files go to `tensorboard` in it. Default: in the home folder."""
     lease_seconds: float = Field(60, ge=2)
     """How long a node may be silent before its jobs are started elsewhere."""
     stop_grace_seconds: float = Field(120, gt=0)
@@ -55,8 +57,9 @@ class Settings(BaseSettings):
         self.database_url = self.database_url or f"sqlite:///{self.home / 'dalsegno.db'}"
         self.broker_url = self.broker_url or f"sqla+sqlite:///{self.home / 'broker.db'}"
         self.store_url = absolute(self.store_url or str(self.home / "store"), Path.cwd())
-        cache = self.cache_dir if "cache_dir" in self.model_fields_set else self.home / "cache"
-        self.cache_dir = cache.expanduser().absolute()
+        for field, name in (("cache_dir", "cache"), ("tracker_dir", "trackers")):
+            folder = getattr(self, field) if field in self.model_fields_set else self.home / name
+            setattr(self, field, folder.expanduser().absolute())
         return self
 
     def connection(self) -> tuple[str | None, str | None]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 import threading
 from collections.abc import Callable
@@ -33,10 +32,11 @@ from .engine.loop import Loop
 from .engine.reporting import Reporter
 from .engine.setup import set_up
 from .engine.world import World
+from .trackers import Tracked
 
 # What may differ at a resume, since none of it touches the losses.
 FREE_FIELDS = (
-    *("name", "project", "tags", "resources.", "checkpoint.", "evaluation.", "samples."),
+    *("name", "project", "tags", "trackers", "resources.", "checkpoint.", "evaluation.", "samples."),
     *("train.log_every", "train.validate_every", "train.loader_workers", "train.parallel"),
 )
 
@@ -100,6 +100,8 @@ def train_alone(
 ) -> tuple[bool, Evaluated | None]:
     """Run this rank's part. Returns whether the run is complete, and on rank 0 the final evaluation."""
     workspace = Workspace(out.absolute())
+    if spec.evaluation.baseline:
+        raise SpecError(Problem("evaluation.baseline", "comparing needs the service; leave it out here"))
     world = World.join(spec.resources.device)
     latest = world.from_first(lambda: _resume_point(spec, workspace))
     assignment = Assignment(
@@ -110,9 +112,11 @@ def train_alone(
         init=model_folder(spec.init_from) if spec.init_from and not latest else None,
         cache_dir=settings.cache_dir,
         cache_gb=settings.cache_gb,
+        tracker_dir=workspace.root,
     )
     reporter = FolderReporter(spec, workspace, world.rank)
-    complete = Loop(set_up(assignment, workspace, world, reporter), world, reporter, stop_requested).run()
+    tracked = Tracked(reporter, assignment) if world.rank == 0 else reporter
+    complete = Loop(set_up(assignment, workspace, world, tracked), world, tracked, stop_requested).run()
     world.leave()
     if world.rank:
         return complete, None
@@ -121,9 +125,7 @@ def train_alone(
     if not complete or spec.evaluation.when == "never":
         return complete, None
     assignment.checkpoint = max(whole_checkpoints(workspace).items())[1]
-    evaluated = evaluate(assignment, workspace.evaluation, world.device, reporter)
-    (workspace.evaluation / "scores.json").write_text(json.dumps(evaluated.model_dump(mode="json")["scores"], indent=2))
-    return complete, evaluated
+    return complete, evaluate(assignment, workspace.evaluation, world.device, reporter)
 
 
 def _resume_point(spec: RunSpec, workspace: Workspace) -> Path | None:

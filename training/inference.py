@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import shutil
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from dalsegno.errors import DalSegnoError
+from dalsegno.journal import ScoreValue
 from dalsegno.model_folders import ASSETS, MANIFEST, Manifest, Progress, read_origin
 from dalsegno.settings import read_settings
 from dalsegno.spec import resolve
@@ -20,6 +22,7 @@ from .engine.checkpoints import INDEX, StoredModel
 from .engine.method import AnyMethod, Weights, make_method
 from .engine.tensors import Shard, write_tensors
 from .engine.world import pick_device
+from .model_card import model_card
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def load_for_inference(folder: Path, weights: str = "raw", device: str = "auto")
     return opened.method.inference(materialize(opened.method, opened.weights).eval().requires_grad_(False))
 
 
-def export(folder: Path, target: Path, weights: str = "raw") -> None:
+def export(folder: Path, target: Path, weights: str = "raw", scores: Mapping[str, ScoreValue] | None = None) -> None:
     """Write the model without its optimizer: in the makers' format if the method has one, or else in ours."""
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise DalSegnoError(f"'{target}' already exists and is not empty; choose another folder")
@@ -61,6 +64,7 @@ def export(folder: Path, target: Path, weights: str = "raw") -> None:
     is_release = method.export_release(opened.weights, manifest.progress if manifest else Progress(), target)
     if manifest is None:
         return
+    (target / "README.md").write_text(model_card(manifest, weights, scores), "utf-8")
     manifest = manifest.model_copy(deep=True)
     manifest.spec["emas"], manifest.spec["evaluation"]["weights"] = [], "raw"
     if is_release:

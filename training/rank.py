@@ -32,13 +32,15 @@ def main(workspace: Workspace) -> int:
     from .engine.probe import probe
     from .engine.setup import set_up
     from .engine.world import World
+    from .trackers import Tracked
 
     try:
         assignment = Assignment.model_validate_json(workspace.assignment.read_bytes())
         world = World.join(assignment.device)
         match assignment.kind:
             case "run":
-                Loop(set_up(assignment, workspace, world, journal), world, journal, stop_requested).run()
+                reporter = Tracked(journal, assignment) if rank == 0 else journal
+                Loop(set_up(assignment, workspace, world, reporter), world, reporter, stop_requested).run()
             case "evaluation":
                 journal.write(evaluate(assignment, workspace.evaluation, world.device, journal))
                 journal.write(Finished(complete=True))

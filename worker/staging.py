@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from dalsegno.errors import DataError
 from dalsegno.fetching import mirror
-from dalsegno.journal import Assignment, Workspace
+from dalsegno.journal import RESULT_FILES, Assignment, Baseline, Workspace
 from dalsegno.locations import is_absolute, is_s3
-from dalsegno.protocol import STORE_MARKER, Launch, StoredCheckpoint
+from dalsegno.protocol import STORE_MARKER, Launch, StoredBaseline, StoredCheckpoint
 from dalsegno.settings import Settings
 from dalsegno.store import Store, open_store, sha256
 
@@ -35,6 +36,7 @@ def stage(launch: Launch, workspace: Workspace, settings: Settings, store: Store
         data_roots=settings.data_roots,
         cache_dir=settings.cache_dir,
         cache_gb=settings.cache_gb,
+        tracker_dir=settings.tracker_dir,
     )
     if launch.checkpoint:
         assignment.checkpoint = _download(launch.checkpoint, workspace.root / "loaded", store, persist)
@@ -42,10 +44,26 @@ def stage(launch: Launch, workspace: Workspace, settings: Settings, store: Store
         assignment.init = _download(launch.init, workspace.root / "loaded", store, persist)
     elif launch.init:
         assignment.init = persist(partial(_model_folder, launch.init, settings))
+    if launch.baseline:
+        assignment.baseline = _baseline(launch.baseline, workspace.root / "baseline", store, persist)
     workspace.assignment.write_text(assignment.model_dump_json())
 
 
+def _baseline(given: StoredBaseline, folder: Path, store: Store, persist: Persist) -> Baseline:
+    try:
+        baseline = Baseline(folder=_download(given.checkpoint, folder / "model", store, persist), spec=given.spec)
+    except Damaged as error:  # which must not be held against the checkpoint that is being evaluated
+        raise DataError(f"the baseline {given.checkpoint.id} is damaged: {error}") from None
+    for number, key in enumerate(given.earlier_results):
+        with suppress(FileNotFoundError):  # an evaluation that reused results wrote none
+            for name in RESULT_FILES:
+                persist(partial(store.download, f"{key}/{name}", folder / str(number) / name))
+            baseline.earlier_results.append(folder / str(number))
+    return baseline
+
+
 def _download(checkpoint: StoredCheckpoint, folder: Path, store: Store, persist: Persist) -> Path:
+    store = open_store(checkpoint.origin) if checkpoint.origin else store
     for file in checkpoint.files:
         local = Path(open_store(str(folder)).uri(file.path))
         try:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path
+from fastapi import APIRouter, Path, Response
 from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
 from dalsegno import schemas
-from dalsegno.errors import Problem, SpecError
+from dalsegno.locations import within
+from dalsegno.store import open_store
 
-from .. import checkpoints, jobs, views
+from .. import aliases, checkpoints, jobs, registration, views
 from ..refusals import NotFound
 from ..service import Service
-from ..tables import Alias, Checkpoint
+from ..tables import Alias, AliasMove, Checkpoint
 from .downloads import download
-from .inputs import MEMBER, VIEWER, Paging, TheService
+from .inputs import MEMBER, VIEWER, Member, Paging, TheService
 
 router = APIRouter(tags=["checkpoints"], dependencies=[VIEWER])
 AliasName = Annotated[str, Path(pattern=r"^@?\w[\w.\-]*$", max_length=100)]
@@ -27,22 +28,33 @@ def list_checkpoints(service: TheService, run_id: str, paging: Paging) -> schema
     query = select(Checkpoint).filter_by(run_id=run_id, status="committed")
     with service.database.reading() as session:
         jobs.find(session, "run", run_id)
-        return paging.page(session, query, Checkpoint.step, lambda row: views.checkpoint(row, service.store))
+        return paging.page(session, query, Checkpoint.step, lambda row: views.checkpoint(session, row, service.store))
+
+
+@router.post("/checkpoints", status_code=201, dependencies=[MEMBER])
+def register_checkpoint(service: TheService, body: schemas.NewCheckpoint, response: Response) -> schemas.Checkpoint:
+    inspected = registration.inspect(body, service.settings.data_roots)
+    with service.database.deciding() as session:
+        checkpoint = registration.add(session, inspected)
+        response.status_code = 201 if checkpoint is inspected else 200
+        return views.checkpoint(session, checkpoint, service.store)
 
 
 @router.get("/checkpoints/{ref}")
 def get_checkpoint(service: TheService, ref: str) -> schemas.Checkpoint:
     with service.database.reading() as session:
-        return views.checkpoint(checkpoints.find(session, ref), service.store)
+        return views.checkpoint(session, checkpoints.find(session, ref), service.store)
 
 
 @router.get("/checkpoints/{ref}/files/{path:path}")
 def get_checkpoint_file(service: TheService, ref: str, path: str) -> StreamingResponse:
     with service.database.reading() as session:
-        keys = {file.path: file.key for file in checkpoints.files(checkpoints.find(session, ref))}
-    if path not in keys:
+        stored = checkpoints.stored(checkpoints.find(session, ref))
+    key = next((file.key for file in stored.files if file.path == path), None)
+    store = open_store(stored.origin) if stored.origin else service.store
+    if key is None or (stored.origin and not within(store.uri(key), service.settings.data_roots)):
         raise NotFound(f"checkpoint {ref} has no file '{path}'")
-    return download(service.store, keys[path], "application/octet-stream")
+    return download(store, key, "application/octet-stream")
 
 
 @router.put("/checkpoints/{ref}/pin", dependencies=[MEMBER])
@@ -60,7 +72,7 @@ def _set_pin(service: Service, ref: str, pinned: bool) -> schemas.Checkpoint:
         checkpoint = checkpoints.find(session, ref)
         checkpoint.pinned = pinned
         checkpoints.prune(session, checkpoint.run_id)
-        return views.checkpoint(checkpoint, service.store)
+        return views.checkpoint(session, checkpoint, service.store)
 
 
 @router.get("/aliases")
@@ -69,27 +81,24 @@ def list_aliases(service: TheService, paging: Paging) -> schemas.Page[schemas.Al
         return paging.page(session, select(Alias), Alias.name, views.alias)
 
 
-@router.put("/aliases/{name}", dependencies=[MEMBER])
-def set_alias(service: TheService, name: AliasName, body: schemas.AliasTarget) -> schemas.Alias:
+@router.put("/aliases/{name}")
+def set_alias(service: TheService, who: Member, name: AliasName, body: schemas.AliasTarget) -> schemas.Alias:
     with service.deciding() as session:
-        try:
-            checkpoint = checkpoints.find(session, body.checkpoint)
-        except NotFound as error:
-            raise SpecError(Problem("checkpoint", str(error))) from None
-        alias = session.get(Alias, name.lstrip("@")) or Alias(name=name.lstrip("@"))
-        before, alias.checkpoint = alias.checkpoint, checkpoint
-        session.add(alias)
-        if before:
-            checkpoints.prune(session, before.run_id)
-        return views.alias(alias)
+        return views.alias(aliases.point(session, name.lstrip("@"), body, who))
 
 
-@router.delete("/aliases/{name}", status_code=204, dependencies=[MEMBER])
-def delete_alias(service: TheService, name: AliasName) -> None:
+@router.delete("/aliases/{name}", status_code=204)
+def delete_alias(service: TheService, who: Member, name: AliasName) -> None:
     with service.deciding() as session:
-        alias = session.get(Alias, name.lstrip("@"))
-        if alias is None:
-            raise NotFound(f"there is no alias '{name}'")
-        run_id = alias.checkpoint.run_id
-        session.delete(alias)
-        checkpoints.prune(session, run_id)
+        aliases.remove(session, name.lstrip("@"), who)
+
+
+@router.get("/aliases/{name}/history")
+def get_alias_history(service: TheService, name: AliasName, paging: Paging) -> schemas.Page[schemas.AliasMove]:
+    query = select(AliasMove).filter_by(name=name.lstrip("@"))
+    with service.database.reading() as session:
+        if not session.scalar(query.limit(1)):
+            raise NotFound(f"there has never been an alias '{name}'")
+        return paging.page(
+            session, query, AliasMove.id, lambda row: schemas.AliasMove.model_validate(vars(row)), newest_first=True
+        )

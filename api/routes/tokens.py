@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+from datetime import UTC, timedelta
+
 from fastapi import APIRouter
 from sqlalchemy import select
 
 from dalsegno import schemas
+from dalsegno.errors import Problem, SpecError
 
 from .. import auth
-from ..tables import Token
+from ..tables import Token, now
 from .inputs import ADMIN, Paging, TheService
 
 router = APIRouter(prefix="/tokens", tags=["tokens"], dependencies=[ADMIN])
+LONGEST = timedelta(days=36_525)
 
 
 @router.post("", status_code=201)
 def create_token(service: TheService, body: schemas.NewToken) -> schemas.IssuedToken:
-    secret = auth.new_secret()
+    if body.expires_at and not now() < body.expires_at < now() + LONGEST:
+        raise SpecError(Problem("expires_at", "it should lie in the future, and within a hundred years"))
+    secret, expiry = auth.new_secret(), body.expires_at and body.expires_at.astimezone(UTC)
     with service.database.deciding() as session:
         return schemas.IssuedToken.model_validate(
-            vars(auth.issue(session, body.name, body.role, secret)) | {"token": secret}
+            vars(auth.issue(session, body.name, body.role, secret, expiry)) | {"token": secret}
         )
 
 

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..errors import DalSegnoError
-from . import checkpoints, cluster, models, runs, serving, training
+from . import access, checkpoints, cluster, evaluating, models, runs, serving, training
 from .display import errors, plain
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for subject in (serving, training, runs, checkpoints, models, cluster):
+for subject in (serving, training, runs, checkpoints, evaluating, models, cluster, access):
     app.add_typer(subject.commands)
 
 

@@ -9,11 +9,9 @@ import typer
 
 from .. import schemas
 from ..errors import DalSegnoError
-from ..locations import absolute
 from .arguments import AsJson, Ref, RunId
 from .calls import call, connect
-from .display import ago, console, errors, plain, table
-from .watching import watch_evaluation
+from .display import ago, console, table
 
 commands = typer.Typer()
 PANEL = "Checkpoints"
@@ -46,15 +44,16 @@ def pin(
     """Keep a checkpoint, whatever its run's retention says."""
     checkpoint = call(schemas.Checkpoint, "DELETE" if remove else "PUT", ("checkpoints", ref, "pin"), as_json)
     if not as_json:
-        console.print(
-            f"{'Unpinned' if remove else 'Pinned'} {checkpoint.id}, step {checkpoint.step} of {checkpoint.run_id}"
-        )
+        console.print(f"{'Unpinned' if remove else 'Pinned'} {checkpoint.id} (step {checkpoint.step})")
 
 
 @commands.command(rich_help_panel=PANEL)
 def alias(
     name: Annotated[str | None, typer.Argument(help="Such as production. Without it, all aliases are listed.")] = None,
-    ref: Annotated[str | None, typer.Argument(metavar="[REF]", help="The checkpoint to point it at.")] = None,
+    ref: Annotated[
+        str | None,
+        typer.Argument(metavar="[REF]", help="The checkpoint to point it at. Without it, its history is shown."),
+    ] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Delete the alias.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -62,8 +61,19 @@ def alias(
     if name and remove and not ref:
         connect().delete_alias(name)
         return
-    if remove or (name and not ref):
-        raise DalSegnoError("give NAME REF, or NAME --remove")
+    if remove:
+        raise DalSegnoError("--remove takes a NAME and no REF")
+    if name and not ref:
+        moves = call(
+            schemas.Page[schemas.AliasMove], "GET", ("aliases", name, "history"), as_json, params={"limit": 10_000}
+        )
+        if not as_json:
+            rows = (
+                (f"{m.time.astimezone():%F %T}", m.checkpoint_id or "removed", m.by, m.evaluation_id)
+                for m in moves.items
+            )
+            table(("time", "checkpoint", "by", "passed in"), rows)
+        return
     if name:
         aliases = [call(schemas.Alias, "PUT", ("aliases", name), as_json, json={"checkpoint": ref})]
     else:
@@ -72,27 +82,6 @@ def alias(
         table(
             ("alias", "checkpoint", "run", "step"), ((f"@{a.name}", a.checkpoint_id, a.run_id, a.step) for a in aliases)
         )
-
-
-@commands.command(rich_help_panel=PANEL)
-def evaluate(
-    ref: Ref,
-    data: Annotated[str | None, typer.Option(metavar="URI", help="Default: what the run evaluates on.")] = None,
-    weights: Annotated[
-        str | None, typer.Option(help="raw, or the name of an EMA. Default: as in the run's spec.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Evaluate a checkpoint and print its scores; exit 2 if it could not be evaluated."""
-    try:
-        requested = connect().evaluate(ref, data=absolute(data, Path.cwd()) if data else None, weights=weights)
-        evaluation = watch_evaluation(connect(), requested, errors if as_json else console)
-        call(schemas.Evaluation, "GET", ("evaluations", evaluation.id), as_json)
-    except DalSegnoError as error:
-        errors.print(f"error: {plain(error)}", style="red")
-        raise typer.Exit(2) from None
-    if evaluation.state != "succeeded":
-        raise typer.Exit(2)
 
 
 @commands.command(rich_help_panel=PANEL)

@@ -1,4 +1,4 @@
-"""Commands for whoever runs the cluster: nodes, tokens and `doctor`."""
+"""Commands for whoever runs the cluster: nodes and `doctor`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .. import schemas
 from ..errors import ApiError
 from .arguments import AsJson
 from .calls import call, connect
-from .display import ago, console, errors, plain, table
+from .display import ago, console, plain, table
 
 commands = typer.Typer()
 PANEL = "Cluster"
@@ -64,41 +64,6 @@ def drain(
     node = call(schemas.Node, "DELETE" if undo else "POST", ("nodes", name, "drain"), as_json)
     if not as_json:
         _show_nodes([node])
-
-
-tokens = typer.Typer()
-commands.add_typer(tokens, name="tokens", rich_help_panel=PANEL)
-
-
-@tokens.callback(invoke_without_command=True)
-def list_tokens(context: typer.Context, as_json: AsJson = False) -> None:
-    """List the tokens, or create or revoke one."""
-    if context.invoked_subcommand is None:
-        page = call(schemas.Page[schemas.Token], "GET", "/tokens", as_json, params={"limit": 10_000})
-        if not as_json:
-            table(
-                ("id", "name", "role", "age"), ((one.id, one.name, one.role, ago(one.created_at)) for one in page.items)
-            )
-
-
-@tokens.command()
-def create(
-    name: str,
-    role: Annotated[str, typer.Option(help="viewer, member, worker or admin.")] = "member",
-    as_json: AsJson = False,
-) -> None:
-    """Make a token and print it, this once."""
-    issued = call(schemas.IssuedToken, "POST", "/tokens", as_json, json={"name": name, "role": role})
-    if not as_json:
-        errors.print(f"Made the {issued.role} token {issued.id}; it is not shown again.")
-        console.print(issued.token)
-
-
-@tokens.command()
-def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
-    """Revoke a token. Runs that it submitted go on."""
-    connect().revoke_token(token_id)
-    console.print(f"Revoked {token_id}")
 
 
 @commands.command(rich_help_panel=PANEL)

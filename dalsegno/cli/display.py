@@ -11,10 +11,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..journal import ScoreValue
+from ..journal import Check, ScoreValue, verdict_of
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+OUTCOMES = {True: "passed", False: "FAILED", None: "undecided"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -48,15 +49,19 @@ def table(headers: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
 
 
 def show_scores(scores: Mapping[str, ScoreValue], primary: str) -> None:
+    names = (Text(plain(name) + " (primary)", "bold") if name == primary else name for name in scores)
     table(
         ("score", "value", "95% interval", "n"),
-        (
-            (
-                Text(plain(name) + " (primary)", "bold") if name == primary else name,
-                f"{score.value:.4g}",
-                "" if score.low is None else f"{score.low:.4g} to {score.high:.4g}",
-                score.n,
-            )
-            for name, score in scores.items()
-        ),
+        ((name, *score.cells()) for name, score in zip(names, scores.values(), strict=True)),
     )
+
+
+def show_checks(checks: list[Check]) -> None:
+    if checks:
+        colours = {True: "green", False: "red", None: "yellow"}
+        console.print()
+        table(
+            ("gate", "rule", ""),
+            ((Text(OUTCOMES[one.passed], colours[one.passed]), one.name, one.message) for one in checks),
+        )
+        console.print(f"Verdict: {verdict_of(checks) or 'none'}")

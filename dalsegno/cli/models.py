@@ -13,6 +13,7 @@ import dalsegno
 from ..errors import DalSegnoError
 from ..extras import require
 from .arguments import Ref
+from .calls import connect
 from .display import console, errors, table
 
 commands = typer.Typer()
@@ -29,14 +30,21 @@ def export(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     weights: Weights = "raw",
 ) -> None:
-    """Write a checkpoint's model to a folder, in its makers' format if it has one."""
+    """Write a checkpoint's model to a folder, in its makers' format if it has one, with a model card."""
     require("worker")
     from ..fetching import model_folder
 
+    scores = None
+    if "/" not in ref and not Path(ref).exists():
+        checkpoint = connect().checkpoint(ref)
+        ref, evaluations = checkpoint.id, connect().evaluations(checkpoint.run_id)
+        scores = next(
+            (e.scores for e in evaluations if (e.checkpoint_id, e.weights) == (ref, weights) and e.scores), None
+        )
     source = model_folder(ref)
     from dalsegno.training.inference import export as export_model
 
-    export_model(source, folder, weights)
+    export_model(source, folder, weights, scores)
     console.print(f"Exported {ref} to {folder}")
 
 

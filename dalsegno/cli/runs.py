@@ -11,7 +11,7 @@ from .. import documents, schemas
 from ..errors import ApiError, DalSegnoError
 from .arguments import AsJson, Assignments, RunId, SpecFile
 from .calls import call, connect
-from .display import ago, console, duration, errors, plain, show_scores, state_text, table
+from .display import ago, console, duration, errors, plain, show_checks, show_scores, state_text, table
 from .watching import watch_run
 
 commands = typer.Typer()
@@ -25,7 +25,9 @@ def submit(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check it and print the resolved spec; queue nothing.")
     ] = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Follow it, and exit 1 unless it succeeds.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Follow it, and exit 1 unless it succeeds and passes its gate.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Submit a run. Relative paths start at FILE's folder, and those in --set at the current one."""
@@ -137,13 +139,14 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
         console.print(f"\nEvaluation {newest.id} of step {newest.step}: {newest.state}")
         if newest.scores:
             show_scores(newest.scores, newest.primary)
+            show_checks(newest.checks)
         else:
             console.print(plain(newest.reason))
 
 
 @commands.command(rich_help_panel=PANEL)
 def watch(run_id: RunId) -> None:
-    """Follow a run and its evaluation; exit 1 unless they succeed."""
+    """Follow a run and its evaluation; exit 1 unless they succeed and it passes its gate."""
     if not watch_run(connect(), run_id):
         raise typer.Exit(1)
 

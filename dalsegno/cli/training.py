@@ -12,7 +12,7 @@ import typer
 from ..errors import DalSegnoError
 from ..extras import require
 from .arguments import Assignments, SpecFile
-from .display import console, errors, show_scores
+from .display import console, errors, show_checks, show_scores
 
 commands = typer.Typer()
 
@@ -74,5 +74,8 @@ def train(
     complete, evaluated = train_alone(spec, out, read_settings(), stop_requested)
     if evaluated:
         show_scores(evaluated.scores, spec.primary_score)
+        show_checks(evaluated.checks)
+        if not all(check.passed for check in evaluated.checks):
+            raise typer.Exit(1)
     if not complete:
         raise typer.Exit(os.EX_TEMPFAIL)

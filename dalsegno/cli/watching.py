@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ..errors import ApiError
 from ..schemas import Evaluation, Job, Run
-from .display import console, duration, errors, plain, show_scores
+from .display import console, duration, errors, plain, show_checks, show_scores
 
 if TYPE_CHECKING:
     from ..client import Client
@@ -37,7 +37,7 @@ def _line(run: Run) -> str:
 def watch_run(
     client: Client, run_id: str, out: Console = console, interrupted: Callable[[], bool] = lambda: False
 ) -> bool:
-    """Whether the run, and the evaluation of its last checkpoint if it has one, succeeded."""
+    """Whether the run, and the evaluation of its last checkpoint if it has one, succeeded and passed its gate."""
     columns = (TextColumn("{task.description:<10}"), BarColumn(BAR_WIDTH), MofNCompleteColumn())
     status = TextColumn("{task.fields[status]}", markup=False)
     seen_event, shown, shown_at, checked_at = None, None, 0.0, 0.0
@@ -63,7 +63,10 @@ def watch_run(
         explain_end("run", run)
         return False
     evaluation = next((one for one in client.evaluations(run_id) if one.step == run.step), None)
-    return evaluation is None or watch_evaluation(client, evaluation, out, interrupted).state == "succeeded"
+    if evaluation is None:
+        return True
+    evaluation = watch_evaluation(client, evaluation, out, interrupted)
+    return evaluation.state == "succeeded" and all(check.passed for check in evaluation.checks)
 
 
 def watch_evaluation(
@@ -79,7 +82,8 @@ def watch_evaluation(
         explain_end("evaluation", evaluation)
     elif out is console:
         show_scores(evaluation.scores, evaluation.primary)
-        if evaluation.samples:
+        show_checks(evaluation.checks)
+        if evaluation.samples and evaluation.run_id:
             out.print(f"{len(evaluation.samples)} samples: dalsegno samples {evaluation.run_id} --out DIR")
     return evaluation
 

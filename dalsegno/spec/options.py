@@ -62,6 +62,7 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Label = Annotated[str, Field(min_length=1, max_length=200)]
+Reference = Annotated[str, Field(pattern=r"^[\w@:.\-]{1,200}$")]  # to a checkpoint
 Word = Annotated[str, Field(pattern=r"^\w[\w.\-]*$", max_length=100)]
 
 # Fields of these two types are resolved against the spec's file, held to the data roots and checked by a worker.

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field
 
 from ..errors import Problem, suggest
 from ..store import Store
+from .gate import Rule, gate_problems
 from .options import (
     Count,
     Label,
@@ -22,6 +23,7 @@ from .options import (
     Options,
     PathKind,
     Positive,
+    Reference,
     Share,
     Word,
 )
@@ -209,6 +211,10 @@ class Evaluation(Options):
     """What to evaluate on. Default: the run's validation data."""
     weights: Word = "raw"
     """`raw`, or the name of an EMA."""
+    baseline: Reference | None = None
+    """A checkpoint to compare with, on the same examples. It is resolved at submission."""
+    gate: Annotated[list[Rule], Field(max_length=50)] = Field([])
+    """The rules of the verdict. Default: with a baseline, no regression of the primary score."""
     resources: EvaluationResources = Field(default_factory=EvaluationResources)
 
 
@@ -257,6 +263,8 @@ class RunSpec(Options):
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     resources: Resources = Field(default_factory=Resources)
     evaluation: Evaluation = Field(default_factory=Evaluation)
+    trackers: list[Literal["tensorboard", "wandb"]] = Field([])
+    """Where metrics are mirrored to. A tracker's failure never fails the run."""
 
     @classmethod
     def read_release(cls, folder: Store) -> dict[str, Any] | None:
@@ -266,6 +274,11 @@ class RunSpec(Options):
     @property
     def primary_score(self) -> str:
         return next(iter(self.scores))
+
+    def gate_rules(self) -> list[Rule]:
+        if self.evaluation.baseline and not self.evaluation.gate:
+            return [Rule(score=self.primary_score, max_regression=0)]
+        return self.evaluation.gate
 
     def parameter_count(self) -> int | None:
         """Weights in the model, or None if that depends on the data."""
@@ -299,6 +312,8 @@ class RunSpec(Options):
         yield from _repeats("emas", weights)
         if self.evaluation.weights not in weights:
             yield Problem("evaluation.weights", f"no such EMA; {suggest(self.evaluation.weights, weights)}")
+        better = {name: score.better for name, score in self.scores.items()}
+        yield from gate_problems(self.evaluation.gate, self.evaluation.baseline is not None, better)
         if self.init_weights != "raw" and self.init_from is None:
             yield Problem("init_weights", "picks the weights of init_from, which is not set")
         best_by = self.checkpoint.best_by
@@ -313,6 +328,8 @@ class RunSpec(Options):
                 "train.micro_batches",
                 f"{self.train.micro_batches} do not split evenly over {ranks} ranks, so some will idle",
             )
+        if self.gate_rules() and self.evaluation.when == "never":
+            yield Problem("evaluation.when", "it is never, so the gate applies only to evaluations that you ask for")
         if steps and self.optimizer.warmup_steps >= steps:
             yield Problem("optimizer.warmup_steps", f"the run ends after {steps} steps, still warming up")
         for index, ema in enumerate(self.emas):

@@ -11,6 +11,18 @@ SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "alias_moves",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("checkpoint_id", sa.Text(), nullable=True),
+        sa.Column("by", sa.Text(), nullable=False),
+        sa.Column("evaluation_id", sa.Text(), nullable=True),
+        sa.Column("time", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_alias_moves"),
+    )
+    op.create_index("ix_alias_moves_name", "alias_moves", ["name"])
+
+    op.create_table(
         "clock",
         sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("uptime", sa.Double(), nullable=False),
@@ -46,6 +58,7 @@ def upgrade() -> None:
         sa.Column("moved_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("paused_seconds", sa.Double(), nullable=False),
         sa.Column("checkpoint_id", sa.Text(), nullable=True),
+        sa.Column("baseline_id", sa.Text(), nullable=True),
         sa.Column("name", sa.Text(), nullable=True),
         sa.Column("method", sa.Text(), nullable=True),
         sa.Column("project", sa.Text(), nullable=True),
@@ -68,6 +81,7 @@ def upgrade() -> None:
         sa.UniqueConstraint("id", name="uq_jobs_id"),
         sa.UniqueConstraint("owner", "kind", "idempotency_key", name="uq_jobs_owner_kind_idempotency_key"),
     )
+    op.create_index("ix_jobs_baseline_id", "jobs", ["baseline_id"])
     op.create_index("ix_jobs_checkpoint_id", "jobs", ["checkpoint_id"])
     op.create_index("ix_jobs_kind_number", "jobs", ["kind", "number"])
     op.create_index("ix_jobs_run_id", "jobs", ["run_id"])
@@ -94,9 +108,20 @@ def upgrade() -> None:
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("revoked_at", sa.DateTime(timezone=True), nullable=True),
         sa.PrimaryKeyConstraint("id", name="pk_tokens"),
         sa.UniqueConstraint("digest", name="uq_tokens_digest"),
+    )
+    op.create_table(
+        "webhooks",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("events", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("secret", sa.Text(), nullable=False),
+        sa.Column("last_error", sa.Text(), nullable=True),
+        sa.Column("given_up", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_webhooks"),
     )
     op.create_table(
         "attempts",
@@ -130,6 +155,18 @@ def upgrade() -> None:
         sqlite_where=sa.text("ended_at IS NULL"),
         postgresql_where=sa.text("ended_at IS NULL"),
     )
+
+    op.create_table(
+        "deliveries",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("webhook_id", sa.Text(), nullable=False),
+        sa.Column("body", sa.Text(), nullable=False),
+        sa.Column("tries", sa.BigInteger(), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["webhook_id"], ["webhooks.id"], name="fk_deliveries_webhook_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("id", name="pk_deliveries"),
+    )
+    op.create_index("ix_deliveries_due_at", "deliveries", ["due_at"])
 
     op.create_table(
         "events",
@@ -190,8 +227,11 @@ def upgrade() -> None:
     op.create_table(
         "checkpoints",
         sa.Column("id", sa.Text(), nullable=False),
-        sa.Column("run_id", sa.Text(), nullable=False),
-        sa.Column("attempt_id", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=True),
+        sa.Column("attempt_id", sa.Text(), nullable=True),
+        sa.Column("origin", sa.Text(), nullable=True),
+        sa.Column("spec", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("lineage", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("step", sa.BigInteger(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),

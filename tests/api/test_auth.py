@@ -1,12 +1,14 @@
 import re
+from datetime import timedelta
 
 from sqlalchemy import select
 
 from dalsegno.api.routes import workers
-from dalsegno.api.tables import Token
+from dalsegno.api.tables import Token, now
+from support.nodes import SPEC
 
 OPEN = {"/healthz", "/readyz"}
-ADMIN = ("/tokens", "/nodes/", "/probes")
+ADMIN = ("/nodes/", "/probes")
 
 
 def routes(api):
@@ -18,7 +20,7 @@ def routes(api):
 def roles_allowed(method, path):
     if path.startswith("/worker"):
         return {"worker", "admin"}
-    if path.startswith("/tokens") or (path.startswith(ADMIN) and method != "GET"):
+    if path.startswith(("/tokens", "/webhooks")) or (path.startswith(ADMIN) and method != "GET"):
         return {"admin"}
     return {"viewer", "member", "admin"} if method == "GET" else {"member", "admin"}
 
@@ -56,3 +58,24 @@ def test_the_last_admin_token_cannot_be_revoked(api):
     [admin] = api.get("/tokens")["items"]
     api.call("DELETE", f"/tokens/{admin['id']}", 409)
     api.get("/runs")
+
+
+def test_a_token_expires(api):
+    api.call("POST", "/tokens", 422, json={"name": "ci", "role": "viewer", "expires_at": now().isoformat()})
+    tomorrow = (now() + timedelta(days=1)).isoformat()
+    issued = api.call("POST", "/tokens", 201, json={"name": "ci", "role": "viewer", "expires_at": tomorrow})
+    bearer = {"Authorization": f"Bearer {issued['token']}"}
+    api.call("GET", "/runs", headers=bearer)
+    with api.service.database.deciding() as session:
+        session.get(Token, issued["id"]).expires_at -= timedelta(days=1)
+    assert "expired" in api.call("GET", "/runs", 401, headers=bearer)["detail"]
+
+
+def test_revoking_the_submitters_token_does_not_disturb_the_run(api, node):
+    issued = api.call("POST", "/tokens", 201, json={"name": "ci", "role": "member"})
+    run_id = api.call("POST", "/runs", 201, json=SPEC, headers={"Authorization": f"Bearer {issued['token']}"})["id"]
+    api.call("DELETE", f"/tokens/{issued['id']}", 204)
+    node.work().start(f"{run_id}-1")
+    node.save(f"{run_id}-1", 100)
+    node.finish(f"{run_id}-1")
+    assert (api.run(run_id)["state"], api.get("/evaluations")["items"][0]["owner"]) == ("succeeded", "ci")

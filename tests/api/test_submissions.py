@@ -101,5 +101,5 @@ def test_methods_describe_themselves(api):
         method = api.get(f"/methods/{listed['name']}")
         assert "tiny" in method["presets"]
         assert method["scores"]
-        assert method["schema"]["$defs"]["Train"]["properties"]["steps"]["description"]
+        assert method["schema"]["$defs"]["Resources"]["properties"]["nodes"]["description"]
     assert "did you mean 'audio_ssl'" in api.get("/methods/audio-ssl", 404)["detail"]

@@ -65,8 +65,13 @@ class PretendNode:
         self.send(f"attempts/{attempt}/finish", outcome={"kind": kind, "failure": failure})
         del self.launches[attempt]
 
-    def score(self, evaluation_id, value):
+    def score(self, evaluation_id, value, *outcomes):
         attempt = f"{evaluation_id}-1"
         scores = {"retrieval": {"value": value, "low": None, "high": None, "n": 1}}
-        self.ship(attempt, {"kind": "started"}, {"kind": "evaluated", "scores": scores, "samples": []})
+        checks = [
+            {"score": "retrieval", "rule": "min", "limit": 0, "passed": one, "message": "why"} for one in outcomes
+        ]
+        self.ship(
+            attempt, {"kind": "started"}, {"kind": "evaluated", "scores": scores, "samples": [], "checks": checks}
+        )
         self.finish(attempt)

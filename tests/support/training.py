@@ -9,6 +9,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from dalsegno.documents import merge
+from dalsegno.journal import Assignment, Baseline, Workspace
 from dalsegno.model_folders import read_origin
 from dalsegno.settings import read_settings
 from dalsegno.spec import resolve
@@ -44,7 +45,7 @@ class Trained:
 
     @property
     def scores(self):
-        return json.loads((self.out / "evaluation" / "scores.json").read_text())
+        return json.loads((self.out / "evaluation" / "summary.json").read_text())["scores"]
 
     @property
     def data(self):
@@ -64,6 +65,22 @@ def train(out, *layers, ranks=1, device="cpu", stop_requested=lambda: False):
     else:
         on_ranks(ranks, _train, document, out)
     return Trained(out)
+
+
+def evaluate(results, spec, checkpoint, baseline=None, baseline_spec=None, earlier_results=()):
+    """As an evaluation job does. `baseline` is a folder, of a model with the same spec unless another is given."""
+    import torch
+
+    from dalsegno.training.alone import FolderReporter
+    from dalsegno.training.engine import evaluation
+
+    document = merge(spec.model_dump(mode="json"), {"evaluation": {"baseline": baseline and "c1"}})
+    about = {"cache_dir": read_settings().cache_dir, "cache_gb": 1}
+    assignment = Assignment(kind="evaluation", spec=document, device="cpu", checkpoint=checkpoint, **about)
+    if baseline:
+        theirs = (baseline_spec or spec).model_dump(mode="json")
+        assignment.baseline = Baseline(folder=baseline, spec=theirs, earlier_results=list(earlier_results))
+    return evaluation.evaluate(assignment, results, torch.device("cpu"), FolderReporter(spec, Workspace(results), 0))
 
 
 def on_ranks(count, function, *arguments):

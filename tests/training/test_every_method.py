@@ -15,7 +15,7 @@ from dalsegno.documents import merge
 from dalsegno.spec import METHODS, resolve, spec_class
 from dalsegno.training.engine.checkpoints import StoredModel
 from dalsegno.training.inference import export, open_model
-from support.training import resolved, train
+from support.training import evaluate, resolved, train
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("method", METHODS)]
 
@@ -80,18 +80,18 @@ def test_a_resume_onto_other_ranks_stays_on_the_curve(runs, method, tmp_path):
         assert_same_curves(resume_from_step_10(spec, whole, tmp_path / str(number), ranks=1), whole)
 
 
-def test_an_evaluation_gives_declared_scores_and_samples_and_repeats_exactly(runs, method, tmp_path):
+def test_an_evaluation_gives_declared_scores_and_a_checkpoint_passes_against_its_own_export(runs, method, tmp_path):
+    """The export is evaluated afresh, so this also shows that scores repeat."""
     for number, (spec, whole) in enumerate(runs(method, 1, "ddp")):
-        results = []
-        for copy in (tmp_path / f"{number}a", tmp_path / f"{number}b"):
-            shutil.copytree(whole.out, copy)
-            results.append(train(copy, spec, {"evaluation": {"when": "final"}, "samples": {"count": 1}}))
-        first, second = results
-        assert first.scores == second.scores
-        assert resolved(spec).primary_score in first.scores
-        assert {name.partition("/")[0] for name in first.scores} <= set(spec_class(method).scores)
-        assert list(first.out.glob("evaluation/samples/*"))
-        torch.testing.assert_close(first.tensors(), whole.tensors(), rtol=0, atol=0)
+        spec, folder, before = resolved(spec, {"samples": {"count": 1}}), tmp_path / str(number), whole.tensors()
+        export(whole.final, folder / "export")
+        result = evaluate(folder / "results", spec, whole.final, baseline=folder / "export")
+        assert {name.partition("/")[0] for name in result.scores} <= set(spec.scores)
+        assert list(folder.glob("results/samples/*"))
+        [check] = result.checks
+        assert (check.score, check.passed) == (spec.primary_score, True), check.message
+        assert (check.difference.low, check.difference.high) == pytest.approx((0, 0), abs=1e-6)
+        torch.testing.assert_close(whole.tensors(), before, rtol=0, atol=0)
 
 
 def test_an_export_loads_and_starts_a_run_where_the_checkpoint_would(runs, method, tmp_path):

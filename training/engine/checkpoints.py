@@ -88,6 +88,7 @@ class CheckpointWriter:
             files=[self._files[self._world.rank]],
             blocked_seconds=time.monotonic() - began,
         )
+        saved.provenance = self._provenance.model_dump()
         self._writing = self._thread.submit(self._write, snapshot, progress.model_copy(deep=True), saved)
 
     def check(self) -> None:

@@ -1,48 +1,119 @@
-"""Evaluates one checkpoint, in one process. It only reads the checkpoint."""
+"""Evaluates a checkpoint in one process, and its baseline on the same examples. It only reads them."""
 
 from __future__ import annotations
 
+import hashlib
+import json
+import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 
+from dalsegno.documents import merge
 from dalsegno.errors import DataError
-from dalsegno.journal import Assignment, Evaluated, Started, Underway
-from dalsegno.spec import restore
+from dalsegno.journal import Assignment, Baseline, Evaluated, Started, Underway
+from dalsegno.spec import RunSpec, restore
 
 from ..data.corpus import Corpus
 from ..data.files import Files
 from .building import materialize, seed_torch
-from .checkpoints import INDEX, StoredModel
-from .method import make_method
+from .checkpoints import INDEX, StoredModel, package_versions
+from .method import AnyMethod, make_method
 from .preparation import Preparation
 from .reporting import Reporter
-from .scores import Report
+from .scores import Report, Sheet
 from .setup import configure_torch
+from .verdict import judge
 from .world import World
 
+# What makes a model. A baseline brings these, and takes all else, such as how data is cut, from the candidate.
+_MODELS_OWN = ("preset", "model", "objective", "emas", "init_from", "init_weights")
 
-def evaluate(assignment: Assignment, folder: Path, device: torch.device, reporter: Reporter) -> Evaluated:
+
+class _Examinee:
+    """A model in a folder, in our format or the makers'."""
+
+    def __init__(self, spec: RunSpec, folder: Path, files: Files, device: torch.device, reporter: Reporter) -> None:
+        self._folder, self._stored, self._reporter = folder, StoredModel.open(folder), reporter
+        self._scratch = TemporaryDirectory(prefix="dalsegno-assets-")
+        assets = self._stored.assets if self._stored else Path(self._scratch.name)
+        self.method: AnyMethod = make_method(spec, assets, files, device)
+        if not self._stored:
+            self.method.adopt_release(folder)
+        self.preparation = Preparation(self.method, World(device), reporter)
+        # An export or a release does not say what it was trained on.
+        self.pinned = Corpus.read(assets / INDEX) if (assets / INDEX).exists() else Corpus([], [], [])
+
+    def exam(self, corpus: Corpus) -> str:
+        """Equal for two evaluations of this model only if they must give the same scores."""
+        spec = self.method.spec.model_dump(mode="json")
+        for field in ("when", "data", "resources", "baseline", "gate"):
+            del spec["evaluation"][field]
+        for field in ("train", "validation"):
+            del spec["data"][field]
+        examples = [
+            (split.name, one.id, one.entry.files, one.entry.fields)
+            for split in corpus.validation
+            for one in split.examples
+        ]
+        settings = [spec["data"], spec["evaluation"], spec["samples"], spec["train"]["micro_batch_size"]]
+        whole = [examples, settings, self.method.device.type, package_versions()]
+        return hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()
+
+    def sit(self, corpus: Corpus, results: Path) -> Sheet:
+        method = self.method
+        weights = (
+            self._stored.weights(method.spec.evaluation.weights)
+            if self._stored
+            else method.release_weights(self._folder)
+        )
+        model = materialize(method, weights).eval()
+        report = Report(results, self._reporter.pulse)
+        seed_torch(0, method.device)
+        with torch.no_grad():
+            method.evaluate(model, corpus, report)
+        groups = {(split.name, example.group) for split in corpus.validation for example in split.examples}
+        return report.close(self.exam(corpus), len(groups))
+
+
+def evaluate(assignment: Assignment, results: Path, device: torch.device, reporter: Reporter) -> Evaluated:
+    assert assignment.checkpoint
     spec = restore(assignment.spec)
     configure_torch(spec.train, device)
-    checkpoint = StoredModel.open(assignment.checkpoint)
-    if checkpoint is None:
-        raise DataError(f"'{assignment.checkpoint}' is not a checkpoint")
     files = Files(assignment.data_roots, assignment.cache_dir, assignment.cache_gb)
-    method = make_method(spec, checkpoint.assets, files, device)
-
-    preparation = Preparation(method, World(device), reporter)
-    corpus = Corpus.read(checkpoint.assets / INDEX)
+    candidate = _Examinee(spec, assignment.checkpoint, files, device, reporter)
+    corpus = candidate.pinned
     if spec.evaluation.data:
-        corpus = Corpus(corpus.train, *preparation.splits("evaluation.data", spec.evaluation.data))
+        corpus = Corpus(corpus.train, *candidate.preparation.splits("evaluation.data", spec.evaluation.data))
     else:
-        preparation.stage(example for split in corpus.validation for example in split.examples)
-    model = materialize(method, checkpoint.weights(spec.evaluation.weights)).eval()
+        candidate.preparation.stage(example for split in corpus.validation for example in split.examples)
 
     reporter.write(Started())
     reporter.write(Underway())
-    report = Report(folder, reporter.pulse)
-    seed_torch(0, device)
-    with torch.no_grad():
-        method.evaluate(model, corpus, report)
-    return report.close()
+    sheet = candidate.sit(corpus, results)
+    compared: Sheet | str | None = None
+    if assignment.baseline:
+        theirs = assignment.baseline.spec
+        mixed = assignment.spec | {field: theirs[field] for field in _MODELS_OWN}
+        mixed = merge(mixed, {"evaluation": {"weights": theirs["evaluation"]["weights"]}})
+        try:
+            baseline = _Examinee(restore(mixed), assignment.baseline.folder, files, device, reporter)
+            compared = _baseline_sheet(baseline, assignment.baseline, candidate, corpus, results / "baseline")
+        except DataError as error:
+            compared = str(error)
+    return Evaluated(scores=sheet.scores, samples=sheet.samples, checks=judge(spec, sheet, compared))
+
+
+def _baseline_sheet(baseline: _Examinee, given: Baseline, candidate: _Examinee, corpus: Corpus, results: Path) -> Sheet:
+    if baseline.method.yardstick() != candidate.method.yardstick():
+        raise DataError("it has another tokenizer or codec, or was scaled to other data")
+    exam = baseline.exam(corpus)
+    for earlier in given.earlier_results:
+        if (sheet := Sheet.read(earlier)).exam == exam:
+            print("the baseline has been evaluated on these examples before", flush=True)
+            return sheet
+    print("evaluating the baseline on the same examples", flush=True)
+    sheet = baseline.sit(Corpus(baseline.pinned.train, corpus.validation, []), results)
+    shutil.rmtree(results / "samples")
+    return sheet

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from dalsegno.model_folders import Progress
 from dalsegno.spec import RunSpec
 from dalsegno.spec.run import Source
+from dalsegno.store import sha256
 
 from ..data.corpus import Corpus, Example, Split
 from ..data.datasets import Batch, Dataset
@@ -46,6 +47,8 @@ class Method(ABC, Generic[Spec, Model, Batch]):
     counters: tuple[str, ...] = ()
     # Set this if a micro-batch may leave trained parameters unused. They must lie outside `blocks`.
     has_idle_weights = False
+    # Files among the assets that set the unit of a score, such as the scale of the latents.
+    scaled_by: tuple[str, ...] = ()
 
     def __init__(self, spec: Spec, assets: Path, files: Files, device: torch.device) -> None:
         self.spec, self.assets, self.files, self.device = spec, assets, files, device
@@ -156,6 +159,11 @@ class Method(ABC, Generic[Spec, Model, Batch]):
     @abstractmethod
     def evaluate(self, model: Model, corpus: Corpus, report: Report) -> None:
         """Score `corpus.validation` and render samples, with draws that follow from the examples' ids."""
+
+    def yardstick(self) -> Any:
+        """Two models' scores can be compared, and one's examples serve the other, only if this is equal."""
+        present = [path for path in (self.assets / name for name in self.scaled_by) if path.exists()]
+        return [self.preparation_settings(), *map(sha256, present)]
 
     def export_release(self, weights: Weights, progress: Progress, folder: Path) -> bool:
         """Write the makers' format, and say so. Otherwise the export is in ours."""

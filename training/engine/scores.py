@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import BaseModel, Field
 
-from dalsegno.journal import Evaluated, SampleFile, ScoreValue
+from dalsegno.journal import EXAMPLES, SUMMARY, SampleFile, ScoreValue
 
 from ..seeds import generator
 
-RESAMPLES = 2000
+RESAMPLES, AT_ONCE = 4000, 200
 MEDIA_TYPES = {
     ".wav": "audio/wav",
     ".mid": "audio/midi",
@@ -33,19 +34,57 @@ class Observation(NamedTuple):
     weight: float
 
 
-def summarise(observations: list[Observation]) -> ScoreValue:
-    """The weighted mean and its 95% interval. Whole files are resampled, since crops of one are correlated."""
+def totals_by_file(observations: list[Observation]) -> np.ndarray:  # -> [files, (weighted sum, weight)]
     by_file: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
     for one in observations:
         by_file[one.file] += (one.value * one.weight, one.weight)
-    totals = np.array([by_file[file] for file in sorted(by_file)])  # [files, (sum, weight)]
+    return np.array([by_file[file] for file in sorted(by_file)])
+
+
+def resampled_means(totals: np.ndarray) -> np.ndarray:  # [..., files, 2] -> [..., resamples]
+    """Whole files are drawn, since the crops of one are correlated."""
+    rng, files = generator("bootstrap"), totals.shape[-2]
+    draws = (rng.integers(files, size=(AT_ONCE, files)) for _ in range(RESAMPLES // AT_ONCE))
+    sums = np.concatenate([totals[..., drawn, :].sum(-2) for drawn in draws], -2)
+    return sums[..., 0] / sums[..., 1]
+
+
+def summarise(observations: list[Observation]) -> ScoreValue:
+    """The weighted mean and its 95% interval."""
+    totals = totals_by_file(observations)
     value = float(totals[:, 0].sum() / totals[:, 1].sum())
     if len(totals) < 2 or not math.isfinite(value):
         return ScoreValue(value=value, low=None, high=None, n=len(observations))
-    rng = generator("bootstrap")
-    sums = np.array([totals[rng.integers(len(totals), size=len(totals))].sum(0) for _ in range(RESAMPLES)])
-    low, high = np.quantile(sums[:, 0] / sums[:, 1], [0.025, 0.975])
+    low, high = np.quantile(resampled_means(totals), [0.025, 0.975])
     return ScoreValue(value=value, low=min(low, value), high=max(high, value), n=len(observations))
+
+
+class Sheet(BaseModel):
+    """An evaluation's results. It is stored, so that a later comparison need not repeat it."""
+
+    exam: str  # the same for evaluations of one model that must give the same scores
+    source_files: int
+    scores: dict[str, ScoreValue]
+    samples: list[SampleFile] = []
+    observations: dict[str, list[Observation]] = Field({}, exclude=True)
+
+    def files(self, score: str) -> int:
+        """The source files that a score rests on."""
+        return len({one.file for one in self.observations[score]}) if score in self.observations else self.source_files
+
+    def write(self, folder: Path) -> None:
+        (folder / SUMMARY).write_text(self.model_dump_json(indent=2), "utf-8")
+        with (folder / EXAMPLES).open("w") as file:
+            for score, observations in self.observations.items():
+                file.writelines(json.dumps({"score": score, **one._asdict()}) + "\n" for one in observations)
+
+    @classmethod
+    def read(cls, folder: Path) -> Sheet:
+        sheet = cls.model_validate_json((folder / SUMMARY).read_bytes())
+        with (folder / EXAMPLES).open() as file:
+            for record in map(json.loads, file):
+                sheet.observations.setdefault(record.pop("score"), []).append(Observation(**record))
+        return sheet
 
 
 class Report:
@@ -73,9 +112,12 @@ class Report:
         self.pulse()
         return self._folder / "samples" / name
 
-    def close(self) -> Evaluated:
-        with (self._folder / "examples.jsonl").open("w") as file:
-            for score, observations in self._observations.items():
-                file.writelines(json.dumps({"score": score, **one._asdict()}) + "\n" for one in observations)
-        means = {score: summarise(observations) for score, observations in self._observations.items()}
-        return Evaluated(scores=means | self._statistics, samples=self._samples)
+    def close(self, exam: str = "", source_files: int = 0) -> Sheet:
+        scores = {
+            score: summarise(observations) for score, observations in self._observations.items()
+        } | self._statistics
+        sheet = Sheet(
+            exam=exam, source_files=source_files, scores=scores, samples=self._samples, observations=self._observations
+        )
+        sheet.write(self._folder)
+        return sheet

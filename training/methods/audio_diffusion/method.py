@@ -21,13 +21,15 @@ from .inference import Generator
 from .manifests import list_audio, prepare_audio
 from .maps import list_maps, prepare_maps
 from .model import EMBEDDING_SPREAD, Block, Embedder, Networks, initialize
-from .parts import Parts
+from .parts import SCALING, Parts
 from .pretrained import identity
 from .semantic import initial_embeddings
 from .tracks import Tracks
 
 
 class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
+    scaled_by = (SCALING,)
+
     @cached_property
     def parts(self) -> Parts:
         return Parts(self.spec.model, self.assets, self.device)

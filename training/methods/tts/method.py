@@ -31,6 +31,7 @@ STATISTICS = "latent_statistics.json"
 
 class Tts(Method[Spec, Network, data.Batch]):
     counters = ("text_tokens", "audio_tokens", "clips")
+    scaled_by = (STATISTICS,)
 
     @cached_property
     def _release(self) -> release.KeptRelease | None:

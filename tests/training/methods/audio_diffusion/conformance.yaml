@@ -1,5 +1,5 @@
 run.yaml:
-  data: {validation_share: 0.1}
+  data: {validation_share: 0.125}
   model: {width: 32, head_size: 16, depth: 1, infill_frames: 12}
   objective:
     augmentation: {semantic_thin: 0.3, semantic_replace: 0.1}

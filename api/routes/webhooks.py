@@ -1,0 +1,45 @@
+"""Webhooks, for admins."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter
+from sqlalchemy import func, select
+
+from dalsegno import schemas
+
+from .. import webhooks
+from ..refusals import NotFound
+from ..tables import Delivery, Webhook, new_id
+from .inputs import ADMIN, Paging, TheService
+
+router = APIRouter(prefix="/webhooks", tags=["webhooks"], dependencies=[ADMIN])
+
+
+@router.post("", status_code=201)
+def create_webhook(service: TheService, body: schemas.NewWebhook) -> schemas.IssuedWebhook:
+    webhook = Webhook(
+        id=new_id("w"), url=str(body.url), events=body.events, secret=webhooks.new_secret(), last_error=None
+    )
+    with service.database.deciding() as session:
+        session.add(webhook)
+    return schemas.IssuedWebhook.model_validate(vars(webhook) | {"waiting": 0})
+
+
+@router.get("")
+def list_webhooks(service: TheService, paging: Paging) -> schemas.Page[schemas.Webhook]:
+    with service.database.reading() as session:
+
+        def show(row: Webhook) -> schemas.Webhook:
+            waiting = session.scalar(select(func.count()).where(Delivery.webhook_id == row.id))
+            return schemas.Webhook.model_validate(vars(row) | {"waiting": waiting})
+
+        return paging.page(session, select(Webhook), Webhook.id, show)
+
+
+@router.delete("/{webhook_id}", status_code=204)
+def delete_webhook(service: TheService, webhook_id: str) -> None:
+    with service.database.deciding() as session:
+        webhook = session.get(Webhook, webhook_id)
+        if webhook is None:
+            raise NotFound(f"there is no webhook '{webhook_id}'")
+        session.delete(webhook)

@@ -1,0 +1,114 @@
+"""Webhooks, signed as Standard Webhooks specifies.
+
+A message is written to an outbox in the transaction that it tells of, and stays until a receiver has
+taken it. So a restart loses none, and one may arrive twice, under the same `webhook-id`.
+"""
+
+from __future__ import annotations
+
+import base64
+import hmac
+import json
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
+from typing import Any
+
+import httpx
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dalsegno.journal import Check, verdict_of
+from dalsegno.schemas import WebhookEvent
+
+from .database import Database
+from .tables import Checkpoint, Delivery, Job, Webhook, now
+
+TIMEOUT, AT_ONCE = 15, 16
+# Seconds before each further try; together a little over three days.
+DELAYS = (5, 30, 300, 1800, 7200, 18_000, 36_000, 50_000, 72_000, 86_400)
+_PREFIX = "whsec_"
+
+
+def new_secret() -> str:
+    return _PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def announce_end(session: Session, job: Job) -> None:
+    about = {"id": job.id, "state": job.state, "reason": job.reason}
+    if job.kind == "run":
+        _announce(session, "run.ended", about | {"name": job.name, "project": job.project, "step": job.step})
+    elif job.kind == "evaluation":
+        result = job.result or {}
+        verdict = verdict_of([Check(**check) for check in result.get("checks", [])])
+        about |= {"run_id": job.run_id, "checkpoint_id": job.checkpoint_id, "baseline_id": job.baseline_id}
+        _announce(session, "evaluation.ended", about | {"verdict": verdict, "scores": result.get("scores", {})})
+
+
+def announce_checkpoint(session: Session, checkpoint: Checkpoint) -> None:
+    _announce(
+        session, "checkpoint.created", {"id": checkpoint.id, "run_id": checkpoint.run_id, "step": checkpoint.step}
+    )
+
+
+def _announce(session: Session, event: WebhookEvent, data: dict[str, Any]) -> None:
+    moment = now()
+    body = json.dumps({"type": event, "timestamp": moment.isoformat(), "data": data})
+    for webhook in session.scalars(select(Webhook)):
+        if event in webhook.events:
+            session.add(Delivery(id=f"msg_{secrets.token_hex(16)}", webhook_id=webhook.id, body=body, due_at=moment))
+
+
+def deliver(database: Database, moment: datetime) -> None:
+    """Send what is due."""
+    due = (
+        select(Delivery, Webhook)
+        .join(Webhook)
+        .where(Delivery.due_at <= moment)
+        .order_by(Delivery.due_at)
+        .limit(AT_ONCE)
+    )
+    while True:
+        with database.reading() as session:
+            if not session.execute(due).first():
+                return
+        with database.deciding() as session:
+            claimed = session.execute(due).all()
+            for delivery, _ in claimed:  # no other replica takes it meanwhile, and one does if this one dies
+                delivery.due_at = moment + timedelta(seconds=4 * TIMEOUT)
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            for (delivery, _), error in zip(claimed, threads.map(lambda row: _post(*row), claimed), strict=True):
+                with database.deciding() as session:
+                    _record(session, delivery.id, error, moment)
+
+
+def _post(delivery: Delivery, webhook: Webhook) -> str | None:
+    """What went wrong, in words that never hold the URL: that is often a secret itself."""
+    timestamp = str(int(now().timestamp()))
+    signed = f"{delivery.id}.{timestamp}.{delivery.body}".encode()
+    signature = hmac.digest(base64.b64decode(webhook.secret.removeprefix(_PREFIX)), signed, "sha256")
+    headers = {
+        "content-type": "application/json",
+        "webhook-id": delivery.id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+    }
+    try:
+        with httpx.stream("POST", webhook.url, content=delivery.body, headers=headers, timeout=TIMEOUT) as reply:
+            return None if reply.is_success else f"HTTP {reply.status_code}"
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        return type(error).__name__
+
+
+def _record(session: Session, delivery_id: str, error: str | None, moment: datetime) -> None:
+    delivery = session.get(Delivery, delivery_id)
+    if delivery is None:  # its webhook has been deleted
+        return
+    webhook = session.get_one(Webhook, delivery.webhook_id)
+    webhook.last_error = error
+    if error and error != "HTTP 410" and delivery.tries < len(DELAYS):
+        delivery.due_at = moment + timedelta(seconds=DELAYS[delivery.tries])
+        delivery.tries += 1
+    else:
+        webhook.given_up += bool(error)
+        session.delete(delivery)

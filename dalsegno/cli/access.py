@@ -1,0 +1,84 @@
+"""Commands for admins: tokens and webhooks."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from .. import schemas
+from .arguments import AsJson
+from .calls import call, connect
+from .display import ago, console, errors, table
+
+commands, tokens, webhooks = typer.Typer(), typer.Typer(), typer.Typer()
+commands.add_typer(tokens, name="tokens", rich_help_panel="Cluster")
+commands.add_typer(webhooks, name="webhooks", rich_help_panel="Cluster")
+Id = Annotated[str, typer.Argument(metavar="ID")]
+
+
+@tokens.callback(invoke_without_command=True)
+def list_tokens(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the tokens, or create or revoke one."""
+    if context.invoked_subcommand is None:
+        page = call(schemas.Page[schemas.Token], "GET", "/tokens", as_json, params={"limit": 10_000})
+        rows = ((t.id, t.name, t.role, ago(t.created_at), t.expires_at and f"{t.expires_at:%F}") for t in page.items)
+        if not as_json:
+            table(("id", "name", "role", "age", "expires"), rows)
+
+
+@tokens.command("create")
+def create_token(
+    name: str,
+    role: Annotated[str, typer.Option(help="viewer, member, worker or admin.")] = "member",
+    days: Annotated[float | None, typer.Option(max=36_000, help="Let it expire after this many days.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a token and print it, this once."""
+    expiry = None if days is None else (datetime.now(UTC) + timedelta(days)).isoformat()
+    issued = call(
+        schemas.IssuedToken, "POST", "/tokens", as_json, json={"name": name, "role": role, "expires_at": expiry}
+    )
+    if not as_json:
+        errors.print(f"Made the {issued.role} token {issued.id}; it is not shown again.")
+        console.print(issued.token)
+
+
+@tokens.command("revoke")
+def revoke_token(token_id: Id) -> None:
+    """Revoke a token. Runs that it submitted go on."""
+    connect().revoke_token(token_id)
+    console.print(f"Revoked {token_id}")
+
+
+@webhooks.callback(invoke_without_command=True)
+def list_webhooks(context: typer.Context, as_json: AsJson = False) -> None:
+    """List the webhooks, or create or delete one."""
+    if context.invoked_subcommand is None:
+        page = call(schemas.Page[schemas.Webhook], "GET", "/webhooks", as_json, params={"limit": 10_000})
+        rows = ((w.id, w.url, " ".join(w.events), w.waiting, w.given_up, w.last_error) for w in page.items)
+        if not as_json:
+            table(("id", "url", "events", "waiting", "given up", "last error"), rows)
+
+
+@webhooks.command("create")
+def create_webhook(
+    url: str,
+    event: Annotated[list[str] | None, typer.Option(help="Such as run.ended. Repeatable. Default: all.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a webhook and print its signing secret, this once."""
+    issued = call(
+        schemas.IssuedWebhook, "POST", "/webhooks", as_json, json={"url": url, **({"events": event} if event else {})}
+    )
+    if not as_json:
+        errors.print(f"Made the webhook {issued.id}; its secret is not shown again.")
+        console.print(issued.secret)
+
+
+@webhooks.command("delete")
+def delete_webhook(webhook_id: Id) -> None:
+    """Delete a webhook, and what is still waiting for it."""
+    connect().delete_webhook(webhook_id)
+    console.print(f"Deleted {webhook_id}")
