@@ -122,6 +122,12 @@ class Method(ABC, Generic[Spec, Model, Batch]):
         """Whether this tensor may be in only one of the model and `init_from`."""
         return False
 
+    def pin(self, weights: Weights, resumed: bool) -> None:
+        """For a part that must never change: note `init_from`'s weights in `assets`, or check a checkpoint's.
+
+        Runs on one rank, with whole tensors.
+        """
+
     def begin(self, weights: Weights, loaded: frozenset[str]) -> None:
         """Finish a new model in place, such as by copying a teacher; `loaded` came from `init_from`.
 

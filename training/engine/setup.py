@@ -6,7 +6,6 @@ import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 import torch
 
@@ -42,14 +41,6 @@ class Training:
     resumed: bool
 
 
-@runtime_checkable
-class PinsWeights(Protocol):
-    """A method whose model has a part that must never change."""
-
-    def pin(self, weights: Weights, resumed: bool) -> None:
-        """On rank 0, with whole tensors: record those of `init_from` in `assets`, or check a checkpoint's."""
-
-
 def configure_torch(train: Train, device: torch.device) -> None:
     torch.set_num_threads(train.threads)
     if device.type == "cuda":  # on a CPU, "medium" would quietly turn matrix products into bf16
@@ -81,7 +72,7 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
     weights = checkpoint.weights() if checkpoint else _initial_weights(method, assignment.init)
     try:
         replica = Replica(method, world, weights)
-        if weights is not None and isinstance(method, PinsWeights):
+        if weights is not None:
             world.from_first(lambda: method.pin(weights, resumed=checkpoint is not None))
     except DataError as error:
         raise DataError(f"{'the checkpoint' if checkpoint else 'init_from'}: {error}") from None

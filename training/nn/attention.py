@@ -85,11 +85,20 @@ class SelfAttention(nn.Module):
 
 
 class CrossAttention(nn.Module):
-    def __init__(self, width: int, context_width: int, heads: int, *, bias: bool = True) -> None:
+    def __init__(
+        self,
+        width: int,
+        context_width: int,
+        heads: int,
+        *,
+        bias: bool = True,
+        qk_norm: Callable[[int], nn.Module] = nn.Identity,
+    ) -> None:
         super().__init__()
         self.heads = heads
         self.q = nn.Linear(width, width, bias)
         self.kv = nn.Linear(context_width, 2 * width, bias)
+        self.q_norm, self.k_norm = qk_norm(width // heads), qk_norm(width // heads)
         self.proj = nn.Linear(width, width, bias)
 
     def forward(
@@ -102,4 +111,4 @@ class CrossAttention(nn.Module):
             k, v = (split_heads(part, self.heads) for part in self.kv(context).chunk(2, -1))
             if cache is not None:
                 cache.extend(k, v)
-        return self.proj(attend(split_heads(self.q(x), self.heads), k, v, mask=mask))
+        return self.proj(attend(self.q_norm(split_heads(self.q(x), self.heads)), self.k_norm(k), v, mask=mask))

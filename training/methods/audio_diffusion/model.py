@@ -12,7 +12,7 @@ from torch.nn.functional import pad, silu
 from dalsegno.spec.audio_diffusion_options import Model as Options
 from dalsegno.spec.audio_diffusion_options import Semantic, Text
 
-from ...nn.attention import SelfAttention, attend, split_heads
+from ...nn.attention import CrossAttention, SelfAttention
 from ...nn.feed_forward import FeedForward
 from ...nn.rotary import Rotation, angles
 from ...nn.timesteps import TimestepEmbedding
@@ -100,19 +100,6 @@ class Embedder(nn.Module):
         return Embedded(torch.cat(tokens, 1), torch.cat([part.float() for part in places]), time, text)
 
 
-class TextAttention(nn.Module):
-    def __init__(self, width: int, head_size: int) -> None:
-        super().__init__()
-        self.heads = width // head_size
-        self.q, self.kv = nn.Linear(width, width, bias=False), nn.Linear(width, 2 * width, bias=False)
-        self.q_norm, self.k_norm = HeadNorm(head_size), HeadNorm(head_size)
-        self.proj = nn.Linear(width, width, bias=False)
-
-    def forward(self, x: Tensor, text: Tensor) -> Tensor:
-        q, k, v = (split_heads(part, self.heads) for part in (self.q(x), *self.kv(text).chunk(2, -1)))
-        return self.proj(attend(self.q_norm(q), self.k_norm(k), v))
-
-
 class Block(nn.Module):
     def __init__(self, options: Options) -> None:
         super().__init__()
@@ -120,7 +107,8 @@ class Block(nn.Module):
         self.attention_norm, self.feed_forward_norm = norm(width), norm(width)
         self.attention = SelfAttention(width, heads, qkv_bias=False, proj_bias=False, qk_norm=HeadNorm)
         if options.form == "cross_attention" and options.text.length:
-            self.text_norm, self.text_attention = norm(width), TextAttention(width, options.head_size)
+            self.text_norm = norm(width)
+            self.text_attention = CrossAttention(width, width, heads, bias=False, qk_norm=HeadNorm)
         self.feed_forward = FeedForward(width, int(options.mlp_ratio * width), silu, gated=True, bias=False)
 
     def forward(self, x: Tensor, rotation: Rotation, mask: Tensor | None, text: Tensor | None) -> Tensor:
