@@ -5,7 +5,7 @@ from __future__ import annotations
 import gzip
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -91,8 +91,14 @@ def _line(record: Any) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
 
 
+def held_out(names: Collection[str], share: float, most: int) -> set[str]:
+    """At least one and never all. The choice depends on the names alone, so all seeds meet one test."""
+    count = min(max(1, round(share * len(names))), most, len(names) - 1)
+    return set(sorted(names, key=lambda name: seed_of("split", name))[:count])
+
+
 def hold_out(splits: list[Split], share: float, most: int) -> tuple[list[Split], list[Split]]:
-    """Divide each source by file. The choice depends on the files' names alone, so all seeds meet one test."""
+    """Divide each source by file."""
 
     def identity(example: Example) -> tuple[str, str]:
         return next((file.uri for file in example.entry.files.values()), example.id), example.part
@@ -103,8 +109,7 @@ def hold_out(splits: list[Split], share: float, most: int) -> tuple[list[Split],
         if any(example.held_out is not None for example in split.examples):
             held.update(identity(example) for example in split.examples if example.held_out)
             continue
-        groups = sorted({example.group for example in split.examples}, key=lambda group: seed_of("split", group))
-        chosen = set(groups[: min(max(1, round(share * len(groups))), most, len(groups) - 1)])
+        chosen = held_out({example.group for example in split.examples}, share, most)
         held.update(identity(example) for example in split.examples if example.group in chosen)
         contents.update(group for group in chosen if group.startswith(BY_CONTENT))
     held.update(identity(example) for split in splits for example in split.examples if example.group in contents)

@@ -59,7 +59,7 @@ def _bound(check: Check, value: float, kind: RuleKind) -> None:
 
 def _compare(check: Check, sheet: Sheet, baseline: Sheet | str | None, higher_is_better: bool, risk: float) -> None:
     if not isinstance(baseline, Sheet):
-        raise _Undecided(f"the baseline cannot be compared: {baseline}")
+        raise _Undecided(f"the baseline cannot be compared: {baseline or 'it has been deleted'}")
     check.baseline = _value(baseline, check.score, "the baseline")
     if check.score not in sheet.observations:
         raise _Undecided("it is a statistic of the whole set, so it has no interval; use min or max")

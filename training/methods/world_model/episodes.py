@@ -12,7 +12,7 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 from dalsegno.errors import DataError
 from dalsegno.spec.options import explain
 
-from ...data.corpus import Example
+from ...data.corpus import Example, held_out
 from ...data.entries import Entry, Prepared, Unusable
 from ...data.files import File, Files
 from ...data.prepared import PreparedCache
@@ -20,7 +20,7 @@ from ...media.video import VideoError, read_video
 from .actions import read_actions
 from .codecs import Codec, Pixels
 from .layout import LATENT_SCALE, Shape
-from .sources import EPISODE_IDS, LATENTS, METADATA, held_out, read_document
+from .sources import EPISODE_IDS, LATENTS, METADATA, read_document
 
 PIXEL_ENCODER = "pixels"  # the `encoder_type` of a folder whose cells hold pixels
 _FLOATS = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -16,11 +16,11 @@ from dalsegno.spec.run import Source, name_sources
 from dalsegno.spec.world_model import Data
 from dalsegno.store import open_store
 
+from ...data.corpus import held_out
 from ...data.entries import Entry
 from ...data.files import File, Files
 from ...data.tables import read_text
 from ...media.video import VIDEO_SUFFIXES
-from ...seeds import seed_of
 from .actions import ACTION_SUFFIXES
 
 METADATA, LATENTS, EPISODE_IDS = "metadata.json", "video.bin", "segment_ids.bin"
@@ -49,12 +49,6 @@ def read_document(files: Files, uri: str) -> dict[str, Any]:
 def domain_name(text: str) -> str:
     """As it appears in metrics and in the names of tensors."""
     return re.sub(r"[^\w\-]+", "_", text.replace("_noquant", "").strip())
-
-
-def held_out(episodes: Collection[str], share: float, most: int) -> set[str]:
-    """Chosen by name, as the engine does for a source; but a mixture needs some from each of its domains."""
-    count = min(max(1, round(share * len(episodes))), most, len(episodes) - 1)
-    return set(sorted(episodes, key=lambda episode: seed_of("split", episode))[:count])
 
 
 def list_source(files: Files, source: Source, side: Side, options: Data) -> Iterator[Entry]:
