@@ -131,8 +131,6 @@ def _settle(session: Session, placement: Placement, outcome: Outcome) -> None:
 
 def lose(session: Session, placement: Placement, why: str) -> None:
     """The node is not going to report. Its devices stay held until it says that they are empty."""
-    if placement.boot is None:
-        release(session, placement)
     # Dated to the attempt's start, so that it counts as the cause of what the other nodes then report.
     failure = Failed(cause="crash", message=why, time=placement.attempt.started_at.timestamp())
     _settle(session, placement, Outcome(kind="failed", failure=failure))

@@ -58,13 +58,13 @@ def register(session: Session, message: Registration) -> None:
     node.state, node.renewed, node.seen_at = "ready", session.get_one(Clock, 1).uptime, now()
     session.add(node)
     for placement in _held(session, node.name):
-        if placement.boot != message.boot and not placement.released:
+        why = f"the worker of node {node.name} restarted"
+        if placement.boot is None:
+            attempts.order(session, placement.attempt, "stop", why)
+        elif placement.boot != message.boot:
             attempts.release(session, placement)
-            if placement.boot is None:
-                placement.outcome = {"kind": "stopped"}
-                attempts.order(session, placement.attempt, "stop", f"the worker of node {node.name} restarted")
-            elif placement.outcome is None:
-                attempts.lose(session, placement, f"the worker of node {node.name} restarted")
+            if placement.outcome is None:
+                attempts.lose(session, placement, why)
 
 
 def heartbeat(session: Session, message: Heartbeat) -> dict[str, Order]:
