@@ -10,10 +10,10 @@ from sqlalchemy.orm import Session
 
 from dalsegno.errors import DataError, Problem, SpecError
 from dalsegno.locations import is_absolute, normalise
-from dalsegno.model_folders import read_manifest, read_origin
+from dalsegno.model_folders import read_manifest, read_origin, release_spec
 from dalsegno.protocol import StoredFile
 from dalsegno.schemas import NewCheckpoint
-from dalsegno.spec import resolve, spec_class
+from dalsegno.spec import spec_class
 from dalsegno.spec.run import Resources
 from dalsegno.store import Store, open_store
 
@@ -35,8 +35,7 @@ def inspect(body: NewCheckpoint, roots: Sequence[str] | None) -> Checkpoint:
         raise SpecError(Problem("uri", f"{error} (as the API sees it)")) from None
     if origin.method != body.method:
         raise SpecError(Problem("method", f"'{folder.url}' holds a model of {origin.method}"))
-    released = {"method": origin.method, "init_from": folder.url, "data": {"train": folder.url}}
-    spec = manifest.run_spec if manifest else resolve(released, origin).spec
+    spec = manifest.run_spec if manifest else release_spec(folder.url)
     return Checkpoint(
         id=new_id("c"),
         step=manifest.progress.step if manifest else 0,

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from .errors import DataError
-from .spec import METHODS, Origin, RunSpec, restore, spec_class
+from .spec import METHODS, Origin, RunSpec, resolve, restore, spec_class
 from .store import Store, open_store
 
 FORMAT = 1
@@ -75,3 +75,9 @@ def read_origin(location: str) -> Origin:
     if next(folder.list(), None) is None:
         raise DataError(f"'{location}' is not a folder, or is empty")
     raise DataError(f"'{location}' holds no checkpoint, export or released model; give the folder with its config file")
+
+
+def release_spec(location: str) -> RunSpec:
+    """A spec for a model in the makers' format, which has none. Its `data` only fills the required field."""
+    origin = read_origin(location)
+    return resolve({"method": origin.method, "init_from": location, "data": {"train": location}}, origin).spec

@@ -3,50 +3,31 @@
 from __future__ import annotations
 
 import shutil
-import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from dalsegno.errors import DalSegnoError
 from dalsegno.journal import ScoreValue
-from dalsegno.model_folders import ASSETS, MANIFEST, Manifest, Progress, read_origin
+from dalsegno.model_folders import ASSETS, MANIFEST, Progress, read_manifest, release_spec
 from dalsegno.settings import read_settings
-from dalsegno.spec import resolve
+from dalsegno.store import open_store
 
 from .data.files import Files
 from .engine.building import materialize
-from .engine.checkpoints import INDEX, StoredModel
-from .engine.method import AnyMethod, Weights, make_method
+from .engine.checkpoints import INDEX
+from .engine.opening import Opened, open_folder
 from .engine.tensors import Shard, write_tensors
 from .engine.world import pick_device
 from .model_card import model_card
 
 
-@dataclass(frozen=True)
-class Opened:
-    method: AnyMethod
-    weights: Weights
-    manifest: Manifest | None  # None for the makers' format
-
-
 def open_model(folder: Path, weights: str = "raw", device: str = "cpu") -> Opened:
-    settings = read_settings()
-    files = Files(None, settings.cache_dir, settings.cache_gb)
-    if stored := StoredModel.open(folder):
-        method = make_method(stored.manifest.run_spec, stored.assets, files, pick_device(device))
-        return Opened(method, stored.weights(weights), stored.manifest)
-    origin = read_origin(str(folder))
-    if weights != "raw":
+    settings, manifest = read_settings(), read_manifest(open_store(str(folder)))
+    spec = manifest.run_spec if manifest else release_spec(str(folder))
+    if manifest is None and weights != "raw":
         raise DalSegnoError(f"'{folder}' holds one set of weights, so there is no '{weights}' to choose")
-    spec = resolve({"method": origin.method, "init_from": str(folder), "data": {"train": str(folder)}}, origin).spec
-    scratch = TemporaryDirectory(prefix="dalsegno-assets-")
-    method = make_method(spec, Path(scratch.name), files, pick_device(device))
-    weakref.finalize(method, scratch.cleanup)
-    method.adopt_release(folder)
-    return Opened(method, method.release_weights(folder), None)
+    return open_folder(spec, folder, weights, Files(None, settings.cache_dir, settings.cache_gb), pick_device(device))
 
 
 def load_for_inference(folder: Path, weights: str = "raw", device: str = "auto") -> Any:

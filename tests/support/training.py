@@ -3,7 +3,6 @@
 import json
 import multiprocessing
 import os
-import socket
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -13,6 +12,8 @@ from dalsegno.journal import Assignment, Baseline, Workspace
 from dalsegno.model_folders import read_origin
 from dalsegno.settings import read_settings
 from dalsegno.spec import resolve
+
+from .servers import free_ports
 
 # Ranks are forked from a process that has already imported torch and transformers, which saves each of them seconds.
 _FORKS = multiprocessing.get_context("forkserver")
@@ -85,8 +86,7 @@ def evaluate(results, spec, checkpoint, baseline=None, baseline_spec=None, earli
 
 def on_ranks(count, function, *arguments):
     """Call an importable function in each of `count` processes, with the environment that a launcher gives."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    [port] = free_ports(1)
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(count)}
     ranks = [
         _FORKS.Process(

@@ -6,7 +6,6 @@ import hashlib
 import json
 import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 
@@ -18,8 +17,8 @@ from dalsegno.spec import RunSpec, restore
 from ..data.corpus import Corpus
 from ..data.files import Files
 from .building import materialize, seed_torch
-from .checkpoints import INDEX, StoredModel, package_versions
-from .method import AnyMethod, make_method
+from .checkpoints import INDEX, package_versions
+from .opening import open_folder
 from .preparation import Preparation
 from .reporting import Reporter
 from .scores import Report, Sheet
@@ -35,15 +34,12 @@ class _Examinee:
     """A model in a folder, in our format or the makers'."""
 
     def __init__(self, spec: RunSpec, folder: Path, files: Files, device: torch.device, reporter: Reporter) -> None:
-        self._folder, self._stored, self._reporter = folder, StoredModel.open(folder), reporter
-        self._scratch = TemporaryDirectory(prefix="dalsegno-assets-")
-        assets = self._stored.assets if self._stored else Path(self._scratch.name)
-        self.method: AnyMethod = make_method(spec, assets, files, device)
-        if not self._stored:
-            self.method.adopt_release(folder)
+        opened = open_folder(spec, folder, spec.evaluation.weights, files, device)
+        self.method, self._weights, self._reporter = opened.method, opened.weights, reporter
         self.preparation = Preparation(self.method, World(device), reporter)
         # An export or a release does not say what it was trained on.
-        self.pinned = Corpus.read(assets / INDEX) if (assets / INDEX).exists() else Corpus([], [], [])
+        index = self.method.assets / INDEX
+        self.pinned = Corpus.read(index) if index.exists() else Corpus([], [], [])
 
     def exam(self, corpus: Corpus) -> str:
         """Equal for two evaluations of this model only if they must give the same scores."""
@@ -63,12 +59,7 @@ class _Examinee:
 
     def sit(self, corpus: Corpus, results: Path) -> Sheet:
         method = self.method
-        weights = (
-            self._stored.weights(method.spec.evaluation.weights)
-            if self._stored
-            else method.release_weights(self._folder)
-        )
-        model = materialize(method, weights).eval()
+        model = materialize(method, self._weights).eval()
         report = Report(results, self._reporter.pulse)
         seed_torch(0, method.device)
         with torch.no_grad():
