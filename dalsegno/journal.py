@@ -15,7 +15,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from .nonfinite import Number
 
-JobKind = Literal["run", "evaluation", "probe"]  # a probe checks that nodes can train together
+# A probe checks that nodes can train together. A preparation readies a spec's data. A batch lists a step's examples.
+JobKind = Literal["run", "evaluation", "probe", "preparation", "batch"]
 
 
 class Baseline(BaseModel):
@@ -33,6 +34,9 @@ class Assignment(BaseModel):
     init: Path | None = None  # a local copy of `init_from`
     baseline: Baseline | None = None
     tracker_dir: Path | None = None
+    step: int | None = None  # whose batch is to be listed
+    fingerprint: str | None = None  # of the data that that step was drawn from
+    store_url: str | None = None  # where data that was prepared ahead is kept
     data_roots: list[str] | None = None
     cache_dir: Path
     cache_gb: float
@@ -100,6 +104,19 @@ class DataReport(BaseModel):
     sources: list[SourceReport]
     skipped: list[SkippedFile]  # the first thousand; the log has them all
     skipped_count: int
+
+
+class BatchItem(BaseModel):
+    """One example of a step."""
+
+    slot: int  # its micro-batch, from 0; rank r takes slots r, r + ranks, and so on
+    source: str
+    example: str
+    file: str
+    offset: float | None = None  # where in the example the crop starts; None if it is taken whole
+    length: float | None = None
+    unit: str | None = None  # of both, such as seconds, frames or tokens
+    decoded: str | None = None
 
 
 class Preparing(Stamped):
@@ -208,6 +225,40 @@ class Evaluated(Stamped):
     checks: list[Check] = []
 
 
+class Surveyed(Stamped):
+    """What a preparation found, and how many entries it had to work on."""
+
+    kind: Literal["surveyed"] = "surveyed"
+    examples: int
+    prepared: int
+    reused: int
+    skipped: list[SkippedFile]  # the first thousand
+    skipped_count: int
+
+
+class Listed(Stamped):
+    kind: Literal["listed"] = "listed"
+    items: list[BatchItem]
+
+
+class Rendered(Stamped):
+    """This rank's samples of a step are on disk."""
+
+    kind: Literal["rendered"] = "rendered"
+    step: int
+    samples: list[SampleFile]
+
+
+class Profiled(Stamped):
+    """This rank's part of a profile is on disk."""
+
+    kind: Literal["profiled"] = "profiled"
+    profile: str
+    first_step: int
+    last_step: int
+    files: list[str]
+
+
 class Finished(Stamped):
     """This rank has written all that it will. `complete` is false if it stopped on request."""
 
@@ -232,7 +283,21 @@ class Logged(Stamped):
 
 
 Record = Annotated[
-    Preparing | Started | Underway | Sampled | Measured | Noted | Saved | Evaluated | Finished | Failed | Logged,
+    Preparing
+    | Started
+    | Underway
+    | Sampled
+    | Measured
+    | Noted
+    | Saved
+    | Evaluated
+    | Surveyed
+    | Listed
+    | Rendered
+    | Profiled
+    | Finished
+    | Failed
+    | Logged,
     Field(discriminator="kind"),
 ]
 read_record = TypeAdapter[Record](Record).validate_json
