@@ -8,9 +8,6 @@ from __future__ import annotations
 
 import argparse
 import random
-import statistics
-import time
-from collections.abc import Callable
 from functools import partial
 
 import dalsegno
@@ -22,21 +19,14 @@ from dalsegno.api.tables import now
 from dalsegno.protocol import Registration
 from dalsegno.spec.run import Resources
 
+from .results import medians, note, report, seconds
+
 NODES, GPUS, JOBS = 1000, 8, 10_000
 SHAPES = [(1, 1)] * 4 + [(1, 2), (1, 4), (1, 8), (1, 8), (4, 8), (16, 8)]  # nodes, and processes on each
 
 
-def milliseconds(work: Callable[[], object], repeats: int = 5) -> float:
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return 1000 * statistics.median(times)
-
-
 def time_function(queue: list[Waiting]) -> None:
-    sorting = milliseconds(lambda: sorted(queue, key=lambda job: (-job.priority, not job.is_brief, job.since)))
+    sort = partial(sorted, queue, key=lambda job: (-job.priority, not job.is_brief, job.since))
     for name, priority in (("empty", None), ("full, nothing to preempt", 9), ("full, all preemptible", -9)):
         running = [
             Running(f"{node}/{n}", priority, n, False, (str(node),), 1, "cuda", False)
@@ -48,10 +38,10 @@ def time_function(queue: list[Waiting]) -> None:
         machines = [
             Machine(str(node), {"cuda": GPUS, "cpu": 0}, {"cuda": free, "cpu": 0}, True) for node in range(NODES)
         ]
-        took = milliseconds(partial(schedule, queue, running, machines))
+        took, sorting = medians(partial(schedule, queue, running, machines), sort)
         decisions = schedule(queue, running, machines)
-        outcome = f"{len(decisions.starts)} starts, {len(decisions.preemptions)} preemptions"
-        print(f"{name:<26} {took:7.0f} ms  {took / sorting:5.1f} x the sort  ({outcome})")
+        report(name, 1000 * took, 1000 * sorting, unit="ms", against="the sort")
+        note(f"{len(decisions.starts)} starts, {len(decisions.preemptions)} preemptions")
 
 
 def time_rounds(queue: list[Waiting], url: str) -> None:
@@ -70,11 +60,11 @@ def time_rounds(queue: list[Waiting], url: str) -> None:
         with database.deciding() as session:
             tick(session, moment, 60)
 
-    print(f"{'round that fills it':<26} {milliseconds(one_round, 1):7.0f} ms")
-    print(f"{'round once it is full':<26} {milliseconds(one_round):7.0f} ms")
+    note(f"the round that fills the cluster: {1000 * seconds(one_round):.0f} ms")
+    note(f"a round once it is full: {1000 * medians(one_round)[0]:.0f} ms")
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--database")
     url, rng = parser.parse_args().database, random.Random(0)
@@ -82,3 +72,7 @@ if __name__ == "__main__":
     time_function(waiting)
     if url:
         time_rounds(waiting, url)
+
+
+if __name__ == "__main__":
+    main()
