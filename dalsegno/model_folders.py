@@ -16,6 +16,13 @@ MANIFEST = "checkpoint.json"
 ASSETS = "assets"  # what was fitted to the data or taken from `init_from`; the same in all of a run's checkpoints
 
 
+class LossScale(BaseModel):
+    """What an fp16 run multiplies its loss by."""
+
+    factor: float = 2.0**16
+    updates: int = 0  # since it last changed
+
+
 class Progress(BaseModel):
     """All that a run remembers besides tensors. Draws and data order follow from the seed and the step."""
 
@@ -24,6 +31,7 @@ class Progress(BaseModel):
     skipped_in_a_row: int = 0
     loss: float | None = None  # of the last update
     counters: dict[str, float] = {}
+    loss_scale: LossScale = LossScale()
 
 
 class Provenance(BaseModel):

@@ -38,6 +38,7 @@ from .trackers import Tracked
 FREE_FIELDS = (
     *("name", "project", "tags", "trackers", "resources.", "checkpoint.", "evaluation.", "samples."),
     *("train.log_every", "train.validate_every", "train.loader_workers", "train.parallel"),
+    *("train.shard_ranks", "train.activation_checkpointing"),
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import posixpath
 import re
 from collections import Counter
@@ -128,14 +129,18 @@ class Train(Options):
     """Steps between validations. There is also one before the first step and one after the last."""
     validation_batches: Count = 50
     """Most micro-batches in a validation; they and their draws are the same each time."""
-    parallel: Literal["ddp", "fsdp"] = "ddp"
-    """`ddp` keeps the whole model on each rank; `fsdp` shards it block by block."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of the forward pass; weights and gradients stay fp32. `auto` is bf16 on GPUs that have it."""
+    parallel: Literal["ddp", "fsdp", "hsdp"] = "ddp"
+    """`ddp` keeps the whole model on each rank; `fsdp` shards it over all ranks, and `hsdp` over each group of them."""
+    shard_ranks: Count | None = None
+    """Ranks in a group of `hsdp`. Default: those of a node."""
+    activation_checkpointing: bool = False
+    """Keep only each block's input, and run the block again in the backward pass: less memory, a third more work."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """Of the forward pass; weights and gradients stay fp32. `auto` is bf16 on GPUs that have it, and else fp32."""
     matmul_precision: Literal["highest", "high", "medium"] = "high"
     """Of fp32 matrix products on a GPU; `high` allows TF32."""
-    compile: Literal[False] = False
-    """Reserved: compilation is not supported yet."""
+    compile: bool = False
+    """Compile the model's blocks before the first step. The nodes need a C++ compiler."""
     deterministic: bool = False
     """Use only deterministic GPU kernels, which a bit-equal resume needs there."""
     threads: Annotated[int, Field(ge=1, le=256)] = 1
@@ -144,6 +149,12 @@ class Train(Options):
     """Threads a rank that prepare data and load it ahead of the step."""
     max_skipped_steps: Count = 10
     """The run fails after this many steps in a row with a non-finite loss or gradient."""
+
+    def sharers(self, ranks: int, ranks_per_node: int) -> int:
+        """How many ranks hold one copy of the model between them."""
+        if self.parallel == "hsdp":
+            return math.gcd(self.shard_ranks or ranks_per_node, ranks)  # a resume may bring any number of ranks
+        return ranks if self.parallel == "fsdp" else 1
 
 
 class Samples(Options):
@@ -303,6 +314,8 @@ class RunSpec(Options):
                 f"{self.train.micro_batches} cannot be shared among {self.resources.ranks} ranks; "
                 "raise it (and lower micro_batch_size to keep the batch) or ask for fewer resources",
             )
+        if self.train.shard_ranks and self.train.parallel != "hsdp":
+            yield Problem("train.shard_ranks", f"is for train.parallel: hsdp, and that is {self.train.parallel}")
         sources = {"data.train": self.data.train, "data.validation": self.data.validation}
         for field, listed in (sources | {"evaluation.data": self.evaluation.data}).items():
             yield from _repeats(field, [source.name for source in listed or []])
@@ -327,6 +340,12 @@ class RunSpec(Options):
             yield Problem(
                 "train.micro_batches",
                 f"{self.train.micro_batches} do not split evenly over {ranks} ranks, so some will idle",
+            )
+        sharers = self.train.sharers(ranks, self.resources.processes_per_node)
+        if self.train.shard_ranks not in (None, sharers):
+            yield Problem(
+                "train.shard_ranks",
+                f"{ranks} ranks do not split into groups of {self.train.shard_ranks}, so each will have {sharers}",
             )
         if self.gate_rules() and self.evaluation.when == "never":
             yield Problem("evaluation.when", "it is never, so the gate applies only to evaluations that you ask for")

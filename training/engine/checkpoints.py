@@ -10,6 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
+import torch
+
 import dalsegno
 from dalsegno.errors import DataError, suggest
 from dalsegno.journal import Saved, Workspace
@@ -76,13 +78,12 @@ class CheckpointWriter:
         self._files = [f"tensors-{rank:05d}-of-{world.size:05d}.safetensors" for rank in range(world.size)]
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
+        self._snapshot: dict[str, Shard] = {}
 
     def save(self, state: Mapping[str, Shard], progress: Progress) -> None:
         began = time.monotonic()
         self.wait()
-        snapshot = {
-            name: Shard(shard.local.to("cpu", copy=True), shard.span) for name, shard in self._mine(state).items()
-        }
+        snapshot = self._copy(self._mine(state))
         saved = Saved(
             step=progress.step,
             files=[self._files[self._world.rank]],
@@ -102,13 +103,25 @@ class CheckpointWriter:
             writing.result()
 
     def _mine(self, state: Mapping[str, Shard]) -> dict[str, Shard]:
-        """This rank's own rows, and its share of the tensors that every rank holds whole."""
-        mine = {name: shard for name, shard in state.items() if shard.span and len(shard.local)}
-        whole = sorted(
-            (name for name, shard in state.items() if not shard.span),
-            key=lambda name: state[name].local.numel(),
-        )
-        return mine | {name: state[name] for name in whole[self._world.rank :: self._world.size]}
+        """The ranks that hold the same rows, or the same whole tensors, take them in turn."""
+        rank, size = self._world.rank, self._world.size
+        sharers = self._spec.train.sharers(size, self._world.local_size)
+        by_size = sorted(state, key=lambda name: state[name].local.numel())
+        rows = [name for name in by_size if state[name].span and len(state[name].local)]
+        whole = [name for name in by_size if not state[name].span]
+        return {name: state[name] for name in (*rows[rank // sharers :: size // sharers], *whole[rank::size])}
+
+    def _copy(self, shards: Mapping[str, Shard]) -> dict[str, Shard]:
+        """Into memory that is kept between saves, since to map and pin it takes longer than to fill it."""
+        device = self._world.device
+        for name, (tensor, span) in shards.items():
+            if name not in self._snapshot:
+                kept = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=device.type == "cuda")
+                self._snapshot[name] = Shard(kept, span)
+            self._snapshot[name].local.copy_(tensor, non_blocking=True)
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return self._snapshot
 
     def _write(self, snapshot: dict[str, Shard], progress: Progress, saved: Saved) -> None:
         folder = self._workspace.checkpoint(progress.step)

@@ -30,7 +30,7 @@ def describe(error: BaseException, rank: int) -> Failed:
     elif isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(text):
         failed.message = (
             "out of memory; lower train.micro_batch_size and raise train.micro_batches to keep the batch, "
-            f"or shard with train.parallel: fsdp ({text})"
+            f"set train.activation_checkpointing, or shard with train.parallel: fsdp ({text})"
         )
     elif _DISK_FULL.search(text):
         failed.message = f"the node's disk is full; free some space and resume the run ({text})"

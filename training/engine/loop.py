@@ -35,7 +35,6 @@ class Loop:
         self._spec, self._progress = training.method.spec, training.stepper.progress
         self._last = training.feed.total_steps
         self._saved_step, self._saved_at = self._progress.step, time.monotonic()
-        self._logged_step, self._logged_at = self._progress.step, time.monotonic()
         self._printed_at = 0.0
         self._is_skipping_saves = False
 
@@ -48,6 +47,7 @@ class Loop:
             try:
                 if self._spec.checkpoint.at_start and not training.resumed:
                     self._save()
+                training.stepper.speedometer.restart()
                 steps = training.feed.steps(self._progress.step + 1, self._last)
                 while self._between_steps() and self._progress.step < self._last:
                     self._log(training.stepper.step(next(steps)))
@@ -100,9 +100,7 @@ class Loop:
     def _log(self, metrics: Metrics) -> None:
         step, skipped, now = self._progress.step, self._progress.skipped_in_a_row, time.monotonic()
         if skipped or step == self._last or step % self._spec.train.log_every == 0:
-            metrics["speed/steps_per_second"] = (step - self._logged_step) / (now - self._logged_at)
-            self._logged_step, self._logged_at = step, now
-            self._tell(Measured(step=step, values=metrics))
+            self._tell(Measured(step=step, values=metrics | self._training.stepper.speedometer.read()))
         state = f"loss {metrics['train/loss']:.4f}, gradient norm {metrics['train/grad_norm']:.3g}"
         if skipped >= self._spec.train.max_skipped_steps:
             raise Diverged(

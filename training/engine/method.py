@@ -36,6 +36,13 @@ class Group(NamedTuple):
     weight_decay: float = 1.0
 
 
+class Size(NamedTuple):
+    """Of a micro-batch."""
+
+    examples: int
+    positions: int  # that the model computes, padding included; its FLOPs are taken to grow in step with these
+
+
 class Method(ABC, Generic[Spec, Model, Batch]):
     """Hooks are listed in the order in which a run calls them.
 
@@ -108,7 +115,10 @@ class Method(ABC, Generic[Spec, Model, Batch]):
 
     @abstractmethod
     def blocks(self, model: Model) -> Sequence[nn.Module]:
-        """The units of sharding. Every micro-batch must call them equally often and in the same order."""
+        """The units of sharding, compiling and recomputing.
+
+        Every micro-batch must call them equally often and in the same order.
+        """
 
     def initialize(self, name: str, module: nn.Module) -> None:
         """Fill the parameters that `module` owns directly. torch's generator is seeded by `name`."""
@@ -151,6 +161,14 @@ class Method(ABC, Generic[Spec, Model, Batch]):
     @abstractmethod
     def counts(self, batch: Batch) -> Mapping[str, float]:
         """Each term's denominator and each counter, from the batch while it is still on the CPU."""
+
+    @abstractmethod
+    def size(self, batch: Batch) -> Size:
+        """For the run's throughput and utilisation. The batch is still on the CPU."""
+
+    def variants(self, batch: Batch) -> Sequence[Batch]:
+        """This batch in each form that takes another path through the blocks, so that all are compiled at the start."""
+        return [batch]
 
     @abstractmethod
     def sums(self, model: Model, batch: Batch) -> Mapping[str, Tensor]:

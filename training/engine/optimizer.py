@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 
 import torch
@@ -55,20 +56,20 @@ class Optimizer:
         return torch.stack(torch._foreach_norm(self._gradients(list(self._trained)))).double().square().sum()
 
     @torch.no_grad()
-    def update(self, lr: float, weight_decay: float, gradient_norm: float, updates_so_far: int) -> None:
-        limit = self._options.clip_norm
+    def update(self, lr: float, weight_decay: float, gradient_norm: float, updates_so_far: int, scale: float) -> None:
+        """The stored gradients are `scale` times the true ones. The fused kernel undoes that, and clips, as it goes."""
+        excess = max(1.0, gradient_norm / (self._options.clip_norm or math.inf))
+        divisor = torch.full((), scale * excess, device=self._device)
         for group, names in self._groups.items():
-            gradients = self._gradients(names)
-            if limit is not None and gradient_norm > limit:
-                torch._foreach_mul_(gradients, limit / gradient_norm)
             adamw(
                 [self.weights[name] for name in names],
-                gradients,
+                self._gradients(names),
                 self._kept("adamw/mean", names),
                 self._kept("adamw/square", names),
                 [],
                 list(torch.full((len(names),), float(updates_so_far), device=self._device)),
                 fused=True,
+                grad_scale=divisor,
                 amsgrad=False,
                 maximize=False,
                 lr=lr * group.lr,

@@ -10,20 +10,29 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
+from .blocks import Blocks
 from .building import materialize
+from .flops import FlopCounter
 from .method import AnyMethod, Weights
 from .tensors import Shard
 from .world import World
 
 
+def compute_type(precision: str, device: torch.device) -> torch.dtype:
+    if precision == "auto" and device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision, torch.float32)
+
+
 def autocast(precision: str, device: torch.device) -> torch.autocast:
-    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    enabled = precision == "bf16" or (precision == "auto" and has_bf16)
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    dtype = compute_type(precision, device)
+    if dtype == torch.float32:
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, dtype)
 
 
 def local(tensor: Tensor) -> Tensor:
@@ -63,12 +72,15 @@ class Objective(nn.Module):
 class Replica:
     def __init__(self, method: AnyMethod, world: World, weights: Weights | None) -> None:
         self._world = world
-        self.sharded = method.spec.train.parallel == "fsdp" and world.size > 1
+        self.sharers = method.spec.train.sharers(world.size, world.local_size)
         shard = None
-        if self.sharded:
-            mesh = init_device_mesh(world.device.type, (world.size,))
+        if self.sharers > 1:
+            axes = {"copy": world.size // self.sharers} if self.sharers < world.size else {}
+            axes["shard"] = self.sharers
+            mesh = init_device_mesh(world.device.type, tuple(axes.values()), mesh_dim_names=tuple(axes))
             shard = partial(fully_shard, mesh=mesh, reshard_after_forward=True)
         self.model: nn.Module = materialize(method, weights, shard)
+        self.blocks = Blocks(method.blocks(self.model), method.spec.train, world.device)
         self._objective = Objective(method, self.model)
         self._wrapped: nn.Module = self._objective
         if shard:
@@ -88,17 +100,35 @@ class Replica:
         if not isinstance(tensor, DTensor):
             return Shard(local(tensor))
         rows = tensor.shape[0]
-        each = -(-rows // self._world.size)  # FSDP cuts the first axis as torch.chunk does
-        return Shard(local(tensor), (min(self._world.rank * each, rows), rows))
+        each = -(-rows // self.sharers)  # FSDP cuts the first axis as torch.chunk does
+        return Shard(local(tensor), (min(self._world.rank % self.sharers * each, rows), rows))
 
     def accumulate(self, batch: Any, scales: Tensor, last: bool) -> Tensor:
-        """Add the gradient of the scaled terms, and return the terms."""
+        """Add the gradient of the scaled terms, and return the terms. After the last it is the mean over the ranks."""
         self._set_training(True)
-        with self._syncing(last):
+        with self._syncing(last), self.blocks.training():
             values = self._wrapped(batch)
-            # Both DDP and FSDP average over ranks, and the scales already hold the whole step's denominators.
-            values.backward(scales * self._world.size)
+            values.backward(scales)
         return values.detach()
+
+    def warm_up(self, batch: Any) -> int:
+        """Passes that are thrown away, and the same in a fresh run as in a resumed one. Returns the batch's FLOPs.
+
+        DDP regroups its buckets after its first pass, and the compiler shapes its kernels by their first input.
+        Without this, the first step after a resume would round otherwise than in the undisturbed run.
+        """
+        method, counter = self._objective.method, FlopCounter()
+        self._set_training(True)
+        passes: list[tuple[Any, AbstractContextManager[Any], bool]] = [(batch, counter, True)]
+        if method.spec.train.compile:
+            passes += [(variant, nullcontext(), False) for variant in method.variants(batch)]
+        for given, watching, plain in passes:
+            with self._syncing(True), self.blocks.training(plain=plain, warming_up=True):
+                with watching:
+                    values = self._wrapped(given)
+                values.backward(torch.zeros_like(values))
+            self.model.zero_grad()
+        return counter.flops
 
     @torch.no_grad()
     def measure(self, batch: Any) -> Tensor:
@@ -110,7 +140,12 @@ class Replica:
             self._objective.train(training)
 
     def _syncing(self, last: bool) -> AbstractContextManager[Any]:
-        # FSDP reduces after every micro-batch: holding whole gradients until the last would undo the sharding.
+        """Copies of the model exchange gradients once a step.
+
+        The ranks that share a copy do so after each micro-batch: to wait, each would have to hold the whole gradient.
+        """
+        if isinstance(self._wrapped, FSDPModule):
+            self._wrapped.set_requires_all_reduce(last)
         if isinstance(self._wrapped, DistributedDataParallel) and not last:
             return self._wrapped.no_sync()
         return nullcontext()

@@ -12,12 +12,14 @@ from torch import Tensor
 from dalsegno.model_folders import Progress
 
 from ..data.datasets import AnyDataset
-from . import schedules
+from . import loss_scale, schedules
 from .building import seed_torch
 from .feed import Feed, MicroBatch, map_tensors
-from .method import AnyMethod
+from .flops import peak_flops
+from .method import AnyMethod, Size
 from .optimizer import Optimizer
-from .replica import Replica
+from .replica import Replica, compute_type
+from .speed import Speedometer
 from .world import World
 
 Metrics = dict[str, float]
@@ -29,17 +31,19 @@ class Stepper:
         self._method, self._replica, self._feed, self._world = method, replica, feed, world
         self._terms = list(method.terms)
         self._weights = torch.tensor(list(method.terms.values()), dtype=torch.float64)
-        self._warm_up()
+        self._is_scaled = method.spec.train.precision == "fp16"
+        self.speedometer = self._warm_up()
         self.optimizer = Optimizer(method, replica)
 
     def step(self, micro_batches: list[MicroBatch]) -> Metrics:
-        progress, options, datasets = self.progress, self._method.spec.optimizer, self._feed.training_sets
+        progress, datasets = self.progress, self._feed.training_sets
         progress.step += 1
 
         # The denominators of the whole step come first, so no gradient depends on which rank has which slot.
         counts = self._world.sum(self._count(micro_batches, datasets))
         denominators = counts.sum(0)[: len(self._terms)]
-        scales = torch.where(denominators > 0, self._weights / denominators, 0).float().to(self._world.device)
+        factor = progress.loss_scale.factor if self._is_scaled else 1.0
+        scales = torch.where(denominators > 0, factor * self._weights / denominators, 0).float().to(self._world.device)
         sums = torch.zeros(len(datasets), len(self._terms), dtype=torch.float64, device=self._world.device)
         for number, micro in enumerate(micro_batches, start=1):
             values = self._replica.accumulate(self._enter(micro), scales * micro.weight, number == len(micro_batches))
@@ -48,32 +52,38 @@ class Stepper:
         # From here on all ranks hold the same numbers, so they skip a step together.
         sums, norm = self._reduce(sums)
         metrics = self._ratios("train", datasets, sums, counts)
-        lr = schedules.learning_rate(options, progress.step, self._feed.horizon)
-        decay = schedules.weight_decay(options, progress.step, self._feed.horizon)
-        extra = {
-            "lr": lr,
-            "weight_decay": decay,
-            "grad_norm": norm,
-            "epoch": progress.step / self._feed.steps_per_epoch,
-        }
-        if math.isfinite(metrics["train/loss"]) and math.isfinite(norm):
-            self.optimizer.update(lr, decay, norm, progress.updates)
-            extra |= self._method.after_update(
-                self.optimizer.weights, schedules.progress(progress.step, self._feed.horizon)
-            )
-            self.optimizer.update_emas(progress.step)
-            progress.updates, progress.skipped_in_a_row, progress.loss = (
-                progress.updates + 1,
-                0,
-                metrics["train/loss"],
-            )
-        else:
-            progress.skipped_in_a_row += 1
+        scale = factor / self._world.size  # the ranks' gradients were averaged, and the step's is their sum
+        extra = self._update(metrics["train/loss"], norm / scale, scale)
         self._replica.model.zero_grad()
 
-        for name, count in zip(self._method.counters, counts.sum(0)[len(self._terms) :].tolist(), strict=True):
+        *counters, examples, positions = counts.sum(0)[len(self._terms) :].tolist()
+        self.speedometer.add_step(examples, positions)
+        for name, count in zip(self._method.counters, counters, strict=True):
             progress.counters[name] = progress.counters.get(name, 0) + count
         return metrics | {f"train/{name}": value for name, value in (extra | progress.counters).items()}
+
+    def _update(self, loss: float, norm: float, scale: float) -> Metrics:
+        """Move the weights, unless the loss or the gradient is not finite."""
+        progress, options, horizon = self.progress, self._method.spec.optimizer, self._feed.horizon
+        lr = schedules.learning_rate(options, progress.step, horizon)
+        decay = schedules.weight_decay(options, progress.step, horizon)
+        epoch = progress.step / self._feed.steps_per_epoch
+        logged = {"lr": lr, "weight_decay": decay, "grad_norm": norm, "epoch": epoch}
+        if self._is_scaled:
+            logged["loss_scale"] = progress.loss_scale.factor
+
+        if math.isfinite(loss) and math.isfinite(norm):
+            self.optimizer.update(lr, decay, norm, progress.updates, scale)
+            logged |= self._method.after_update(self.optimizer.weights, schedules.progress(progress.step, horizon))
+            self.optimizer.update_emas(progress.step)
+            progress.updates, progress.skipped_in_a_row, progress.loss = progress.updates + 1, 0, loss
+            if self._is_scaled:
+                progress.loss_scale = loss_scale.after_update(progress.loss_scale)
+        elif self._is_scaled and loss_scale.is_overflow(progress.loss_scale, loss, norm):
+            progress.loss_scale = loss_scale.lowered(progress.loss_scale)
+        else:
+            progress.skipped_in_a_row += 1
+        return logged
 
     def validate(self, pulse: Callable[[], None]) -> Metrics:
         datasets = self._feed.validation_sets
@@ -87,31 +97,31 @@ class Stepper:
             pulse()
         return self._ratios("val", datasets, self._world.sum(sums), self._world.sum(counts))
 
-    def _warm_up(self) -> None:
-        """One pass that is thrown away, and the same in a fresh run as in a resumed one.
-
-        DDP regroups its buckets after its first pass. Without this, the first step after a resume would add
-        its gradients in another order than the undisturbed run did.
-        """
-        if self._world.size > 1:
-            micro = next(self._feed.steps(1, 1))[0]
-            self._replica.accumulate(self._enter(micro), torch.zeros(len(self._terms), device=self._world.device), True)
-            self._replica.model.zero_grad()
+    def _warm_up(self) -> Speedometer:
+        """On this rank's first micro-batch of step 1, wherever the run resumes."""
+        train, device = self._method.spec.train, self._world.device
+        micro = next(self._feed.steps(1, 1))[0]
+        counted = [self._replica.warm_up(self._enter(micro)), self._method.size(micro.batch).positions]
+        flops, positions = self._world.sum(torch.tensor(counted)).tolist()
+        peak = self._world.from_first(lambda: peak_flops(device, compute_type(train.precision, device), train.threads))
+        return Speedometer(flops / positions, peak * self._world.size)
 
     def _enter(self, micro: MicroBatch) -> Any:
         seed_torch(micro.seed, self._world.device)
         return map_tensors(micro.batch, lambda tensor: tensor.to(self._world.device, non_blocking=True))
 
     def _count(self, micro_batches: Iterable[MicroBatch], datasets: Sequence[AnyDataset]) -> Tensor:
+        """For each dataset: the terms' denominators, the counters, and the size."""
         names = [*self._terms, *self._method.counters]
-        counts = torch.zeros(len(datasets), len(names), dtype=torch.float64)
+        counts = torch.zeros(len(datasets), len(names) + len(Size._fields), dtype=torch.float64)
         for micro in micro_batches:
-            counts[micro.dataset] += counts.new_tensor([micro.counts[name] for name in names]) * micro.weight
+            row = [*(micro.counts[name] for name in names), *self._method.size(micro.batch)]
+            counts[micro.dataset] += counts.new_tensor(row) * micro.weight
         return counts
 
     def _reduce(self, sums: Tensor) -> tuple[Tensor, float]:
         """The terms and the gradient norm over all ranks, for the price of one wait for the device."""
-        is_counted = self._replica.sharded or self._world.rank == 0  # under DDP each rank has the whole gradient
+        is_counted = self._world.rank < self._replica.sharers  # these hold one whole gradient between them
         squared = self.optimizer.squared_gradient_norm() if is_counted else sums.new_zeros(())
         totals = self._world.sum(torch.cat([sums.flatten(), squared[None]]))
         return totals[:-1].view_as(sums), totals[-1].sqrt().item()

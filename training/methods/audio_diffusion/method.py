@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from dalsegno.spec.audio_diffusion import Spec
@@ -14,7 +15,7 @@ from dalsegno.spec.run import Source
 from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared
 from ...data.files import File
-from ...engine.method import Method, Weights
+from ...engine.method import Method, Size, Weights
 from ...engine.scores import Report
 from . import data, objective, reference, scores
 from .inference import Generator
@@ -120,6 +121,13 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
 
     def counts(self, batch: objective.Batch) -> Mapping[str, float]:
         return objective.counts(batch)
+
+    def size(self, batch: objective.Batch) -> Size:
+        return Size(len(batch.clean), batch.clean.shape[:3].numel())
+
+    def variants(self, batch: objective.Batch) -> Sequence[objective.Batch]:
+        all_valid = torch.ones_like(batch.noise[..., 0], dtype=torch.bool)
+        return [batch._replace(valid=None), batch._replace(valid=all_valid)]
 
     def sums(self, model: Networks, batch: objective.Batch) -> Mapping[str, Tensor]:
         return objective.sums(self.spec.objective, model, batch)

@@ -17,7 +17,7 @@ from dalsegno.store import open_store
 
 from ...data.corpus import Corpus, Split
 from ...data.entries import Entry, Prepared, Skipped
-from ...engine.method import Group, Method, Weights
+from ...engine.method import Group, Method, Size, Weights
 from ...engine.scores import Report
 from ...engine.tensors import TensorFiles
 from . import data, objective, scores
@@ -82,6 +82,9 @@ class AudioSsl(Method[Spec, Network, data.Clips]):
 
     def counts(self, batch: data.Clips) -> Mapping[str, float]:
         return {"loss": batch.masked.numel(), "target_spread": len(batch.masked)}
+
+    def size(self, batch: data.Clips) -> Size:
+        return Size(len(batch.masked), batch.masked.numel() + batch.visible.numel())
 
     def sums(self, model: Network, batch: data.Clips) -> Mapping[str, Tensor]:
         prediction, target = model(model.mel(batch.waveform), batch.visible, batch.masked)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from dalsegno.errors import DataError
@@ -16,7 +17,7 @@ from dalsegno.spec.run import Source
 
 from ...data.corpus import Corpus, Split
 from ...data.entries import Entry, Prepared
-from ...engine.method import Method
+from ...engine.method import Method, Size
 from ...engine.scores import Report
 from ...seeds import seed_of
 from . import data
@@ -100,6 +101,14 @@ class MidiComposer(Method[Spec, Network, Batch]):
         targets = batch.targets.numpy()
         tokens, notes = int((targets != PAD).sum()), int(IS_NOTE[targets].sum())
         return {"loss": tokens, "nll_per_token": tokens, "nll_per_note": notes, "tokens": tokens, "notes": notes}
+
+    def size(self, batch: Batch) -> Size:
+        owners = batch.inputs.owners
+        return Size(len(batch.targets) if owners is None else int(owners.amax(1).sum()), batch.targets.numel())
+
+    def variants(self, batch: Batch) -> Sequence[Batch]:
+        owners = [None, torch.ones_like(batch.targets)] if self.spec.data.packing else [None]
+        return [batch._replace(inputs=batch.inputs._replace(owners=one)) for one in owners]
 
     def sums(self, model: Network, batch: Batch) -> Mapping[str, Tensor]:
         losses = token_losses(model(batch.inputs), batch.targets, self.spec.objective.label_smoothing)

@@ -17,7 +17,7 @@ from dalsegno.spec.tts_release import CONFIG, LLM_CONFIG
 
 from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared
-from ...engine.method import Group, Method, Weights
+from ...engine.method import Group, Method, Size, Weights
 from ...engine.scores import Report
 from . import data, objective, release
 from .codecs import Codec, MelCodec, ReleasedCodec
@@ -106,6 +106,9 @@ class Tts(Method[Spec, Network, data.Batch]):
         patches, clips = int(batch.patches.sum()), len(batch.patches)
         counters = {"text_tokens": int(batch.lengths.sum()) - patches, "audio_tokens": patches, "clips": clips}
         return {"flow_loss": patches, "stop_loss": clips, **counters}
+
+    def size(self, batch: data.Batch) -> Size:
+        return Size(len(batch.patches), batch.before_audio.numel())
 
     def sums(self, model: Network, batch: data.Batch) -> Mapping[str, Tensor]:
         velocity, target, stop_logits = objective.predict(model, batch)

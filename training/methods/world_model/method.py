@@ -19,7 +19,7 @@ from dalsegno.spec.world_model import Spec
 
 from ...data.corpus import Corpus, Split
 from ...data.entries import Entry, Prepared
-from ...engine.method import Group, Method, Weights
+from ...engine.method import Group, Method, Size, Weights
 from ...engine.scores import Report
 from . import parametrization, release
 from .codecs import Codec, Pixels, Vae, codec_for
@@ -178,6 +178,9 @@ class WorldModel(Method[Spec, Network, Batch]):
             "action_loss": batch.action_noising.timesteps.numel() if batch.action_noising else 0,
             "patches": batch.mask.numel() // self.spec.model.patch**2,
         }
+
+    def size(self, batch: Batch) -> Size:
+        return Size(len(batch.mask), batch.mask.numel())
 
     def sums(self, model: Network, batch: Batch) -> Mapping[str, Tensor]:
         return summed_terms(model, batch, self.spec.objective)
