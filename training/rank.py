@@ -7,7 +7,6 @@ import os
 import signal
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 from dalsegno.journal import Assignment, Finished, Workspace
 
@@ -25,7 +24,7 @@ def main(workspace: Workspace) -> int:
     stop_requested = listen_for_stop(workspace.stop_request)
     journal = Journal(workspace, rank)
 
-    # torch takes seconds to import, and the above must be in place during them.
+    # In a rank that was not forked these take seconds, and the above must be in place during them.
     from .engine.evaluation import evaluate
     from .engine.failures import describe
     from .engine.loop import Loop
@@ -58,5 +57,6 @@ def main(workspace: Workspace) -> int:
     return 0
 
 
-if __name__ == "__main__":
-    os._exit(main(Workspace(Path(sys.argv[1]))))  # without waiting for threads that are stuck in a collective
+def run(workspace: Workspace) -> None:
+    if status := main(workspace):
+        os._exit(status)  # without waiting for threads that are stuck in a collective

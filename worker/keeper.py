@@ -1,6 +1,6 @@
 """Stands between the worker and torchrun, and exits only when every process below it is gone.
 
-torchrun gives each rank a session of its own and leaves them running if it is killed. The keeper ends them
+torchrun leaves its ranks running if it is killed, and knows nothing of their children. The keeper ends them
 all when torchrun exits, or when its own standard input closes: that is how the worker asks, and it is also
 what happens when the worker dies.
 """

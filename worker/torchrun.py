@@ -62,7 +62,7 @@ class Torchrun:
         self._workspace, self._ranks = workspace, local_ranks(launch)
         command = [
             *(sys.executable, "-m", f"{__package__}.keeper"),
-            *(sys.executable, "-m", "torch.distributed.run"),
+            *(sys.executable, "-m", "dalsegno.training.torchrun"),
             f"--nnodes={launch.nodes}",
             f"--node-rank={launch.node_rank}",
             f"--nproc-per-node={len(launch.devices)}",
@@ -71,7 +71,7 @@ class Torchrun:
             f"--rdzv-conf=timeout={int(launch.start_seconds)}",
             f"--log-dir={workspace.root / 'torchrun'}",
             "--max-restarts=0",
-            *("--module", "dalsegno.training.rank", str(workspace.root)),
+            str(workspace.root),
         ]
         with launcher_log(workspace).open("ab") as log:
             # In a session of its own, so that Ctrl-C reaches the worker alone and the ranks get to save.

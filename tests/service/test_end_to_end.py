@@ -98,7 +98,7 @@ def test_ranks_inherit_the_workers_nccl_settings_and_not_its_token(embedded):
     embedded.start_api().start_worker(NCCL_IB_HCA="mlx5")
     embedded.inject(hold=1)
     embedded.wait_for_state(embedded.submit({"resources": {"processes_per_node": 1}}), "running")
-    environment = embedded.process_of("dalsegno.training.rank", rank="0").environ()
+    environment = embedded.rank(0).environ()
     assert environment["NCCL_IB_HCA"] == "mlx5"
     assert TOKEN not in environment.values()
 

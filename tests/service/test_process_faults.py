@@ -14,7 +14,6 @@ from support.needs import missing
 from support.waiting import until
 
 pytestmark = pytest.mark.slow
-RANK, TORCHRUN = "dalsegno.training.rank", "torch.distributed.run"
 
 
 def loaded_steps(run):
@@ -32,7 +31,7 @@ def test_a_run_survives_a_sigkill(embedded, assert_unharmed, victim, blamed):
     if victim == "worker":
         embedded.signal("a")
     else:
-        embedded.process_of(RANK, rank="1").kill() if victim == "rank" else embedded.process_of(TORCHRUN).kill()
+        (embedded.rank(1) if victim == "rank" else embedded.rank(1).parent()).kill()
     killed_at = datetime.now(UTC)
 
     first = embedded.wait(run_id, lambda run: run.attempts[0].ended_at, "the attempt ended").attempts[0]
@@ -50,7 +49,7 @@ def test_a_run_survives_a_sigkill(embedded, assert_unharmed, victim, blamed):
 
 def test_a_frozen_rank_is_a_stall_and_a_slow_first_step_is_not(embedded, assert_unharmed):
     run_id = embedded.start().submit_and_hold({"resources": {"stall_seconds": 6}}, slow_first_step=8)
-    embedded.process_of(RANK, rank="1").suspend()
+    embedded.rank(1).suspend()
     embedded.inject(hold=28)  # the rank is thawed for its stack, and must not then race to the end
     embedded.wait(run_id, lambda run: run.attempts[0].ended_at, "the stall was noticed")
     embedded.inject()

@@ -14,6 +14,7 @@ from dalsegno import ApiError, Client
 from dalsegno.api import schema
 from dalsegno.api.database import Database
 from dalsegno.documents import merge
+from dalsegno.journal import Workspace
 from dalsegno.store import replacing
 
 from .servers import free_ports
@@ -115,17 +116,9 @@ class Cluster:
             return psutil.Process(self.processes[name].pid).children(recursive=True)
         return []
 
-    def process_of(self, module, name="a", rank=None):
-        """torchrun or a rank, by the module that it was started with."""
-        [found] = [
-            process
-            for process in self.descendants(name)
-            if (words := process.cmdline())
-            and "-m" in words
-            and words[words.index("-m") + 1] == module
-            and process.environ().get("RANK") == rank
-        ]
-        return found
+    def rank(self, number, name="a"):
+        [pulse] = [Workspace(attempt).pulse(number) for attempt in (self.folder / name).glob("nodes/*/attempts/*")]
+        return psutil.Process(int(pulse.read_text()))
 
     def command(self, *words, status=0, **environment):
         done = subprocess.run(

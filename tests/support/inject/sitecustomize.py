@@ -1,5 +1,6 @@
 """Lets a test hold or break real ranks at a chosen step. A test's workers have this folder on PYTHONPATH."""
 
+import gc
 import json
 import os
 import subprocess
@@ -36,7 +37,12 @@ def _install():
     Stepper.step = step
 
 
-if "RANK" in os.environ and "TEST_FAULTS" in os.environ:
+def _start_stubborn_child():
     if _faults().get("stubborn_child"):  # in a session of its own, and with none of our environment
         subprocess.Popen([sys.executable, "-c", STUBBORN], start_new_session=True, env={})
+
+
+if "TEST_FAULTS" in os.environ and sys.orig_argv[1:3] == ["-m", "dalsegno.training.torchrun"]:
+    os.register_at_fork(after_in_child=_start_stubborn_child)
+    gc.disable()  # as torchrun does for its own imports
     _install()
