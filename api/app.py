@@ -14,8 +14,8 @@ from dalsegno.errors import DalSegnoError
 from dalsegno.schemas import ProblemDetails
 from dalsegno.settings import Settings
 
-from . import auth, problems, schema
-from .routes import about, checkpoints, cluster, evaluations, history, runs, tokens, webhooks, workers
+from . import auth, problems, routes, schema
+from .monitoring import Monitor, Timed
 from .service import Service
 
 
@@ -38,10 +38,11 @@ def create_app(settings: Settings, *, migrate: bool = False) -> FastAPI:
         openapi_url=None,  # `about` serves it, behind a token
         responses={"4XX": {"description": "Refused", "model": ProblemDetails, "content": refusal}},
     )
-    app.state.service = service
+    app.state.service, app.state.monitor = service, Monitor(service.database)
     problems.install(app)
-    for routes in (about, runs, history, checkpoints, evaluations, cluster, tokens, webhooks, workers):
-        app.include_router(routes.router)
+    app.add_middleware(Timed, monitor=app.state.monitor)
+    for subject in routes.SUBJECTS:
+        app.include_router(subject.router)
     return app
 
 

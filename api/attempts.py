@@ -12,7 +12,7 @@ from dalsegno.locations import is_absolute
 from dalsegno.protocol import Claim, Farewell, Launch, Order, Outcome, Sender, StoredCheckpoint
 from dalsegno.schemas import Error
 
-from . import checkpoints
+from . import checkpoints, standings
 from .refusals import Conflict
 from .retries import conclude
 from .scheduler import Kind
@@ -24,15 +24,20 @@ _SEVERITY: dict[Order | None, int] = {None: 0, "stop": 1, "abort": 2, "drop": 3}
 
 def folder(job: Job) -> str:
     """The part of the store that is the job's."""
-    return f"runs/{job.run_id}/evaluations/{job.id}" if job.run_id else f"{job.kind}s/{job.id}"
+    return f"runs/{job.run_id}/{job.kind}s/{job.id}" if job.run_id else f"{job.kind}s/{job.id}"
+
+
+def _starts_afresh(job: Job) -> bool:
+    """Whether its `checkpoint_id`, if it has one, is that of `init_from`."""
+    return job.kind == "preparation" or (job.kind == "batch" and job.checkpoint_id == job.spec["init_from"])
 
 
 def start(session: Session, job: Job, kind: Kind, devices: dict[str, list[int]]) -> None:
     number = len(job.attempts) + 1
     if job.kind == "run":
-        checkpoint_id = next((checkpoint.id for checkpoint in reversed(checkpoints.committed(session, job.id))), None)
+        checkpoint_id = checkpoints.resume_point(session, job)
     else:
-        checkpoint_id = job.checkpoint_id
+        checkpoint_id = None if _starts_afresh(job) else job.checkpoint_id
     attempt = Attempt(
         id=f"{job.id}-{number}",
         number=number,
@@ -46,9 +51,10 @@ def start(session: Session, job: Job, kind: Kind, devices: dict[str, list[int]])
     )
     job.attempts.append(attempt)
     session.flush()
-    session.add_all(
-        Hold(node=node, kind=kind, device=n, attempt_id=attempt.id) for node, own in devices.items() for n in own
-    )
+    if job.kind != "batch":  # which runs beside whatever holds the devices
+        session.add_all(
+            Hold(node=node, kind=kind, device=n, attempt_id=attempt.id) for node, own in devices.items() for n in own
+        )
     job.not_before = None
     move(session, job, "starting", f"attempt {number} on {', '.join(devices)}")
 
@@ -67,7 +73,7 @@ def claim(session: Session, attempt_id: str, message: Claim) -> Launch:
         checkpoint = session.get(Checkpoint, checkpoint_id) if checkpoint_id else None
         return checkpoints.stored(checkpoint) if checkpoint else None
 
-    init_from = job.spec["init_from"] if job.kind == "run" and not attempt.checkpoint_id else None
+    init_from = None if attempt.checkpoint_id else job.spec.get("init_from")
     baseline = session.get(Checkpoint, job.baseline_id) if job.kind == "evaluation" and job.baseline_id else None
     first = session.get(Node, attempt.placements[0].node)
     return Launch(
@@ -86,6 +92,8 @@ def claim(session: Session, attempt_id: str, message: Claim) -> Launch:
         checkpoint=stored(attempt.checkpoint_id),
         baseline=checkpoints.as_baseline(session, baseline) if baseline else None,
         init=init_from if not init_from or is_absolute(init_from) else stored(job.checkpoint_id) or init_from,
+        step=job.step if job.kind == "batch" else None,
+        fingerprint=job.data["fingerprint"] if job.kind == "batch" and job.data else None,
     )
 
 
@@ -166,6 +174,8 @@ def _close(session: Session, attempt: Attempt) -> None:
     undecided = [check for check in (job.result or {}).get("checks", []) if check["passed"] is None]
     no_verdict = "; ".join(f"no verdict on {check['score']}: {check['message']}" for check in undecided)
     move(session, job, ending.state, no_verdict or ending.reason)
+    if job.kind == "evaluation" and job.state == "succeeded":
+        standings.take(session, job)
     checkpoints.sweep_uncommitted(session, attempt)
     let_go(session, job)
 

@@ -14,7 +14,7 @@ from dalsegno.protocol import StoredBaseline, StoredCheckpoint, StoredFile
 from dalsegno.schemas import ENDED
 from dalsegno.spec.run import Checkpoint as Policy
 
-from . import metrics
+from . import metrics, standings
 from .refusals import NotFound
 from .states import note
 from .tables import Alias, Attempt, Checkpoint, Garbage, Job
@@ -26,6 +26,12 @@ def committed(session: Session, run_id: str) -> list[Checkpoint]:
     """Oldest first."""
     query = select(Checkpoint).where(Checkpoint.run_id == run_id, Checkpoint.status == "committed")
     return list(session.scalars(query.order_by(Checkpoint.step)))
+
+
+def resume_point(session: Session, run: Job) -> str | None:
+    """The id of its newest checkpoint. A fork that has none yet goes back to its parent's."""
+    own = committed(session, run.id)
+    return own[-1].id if own else run.checkpoint_id if run.forked_from else None
 
 
 def files(checkpoint: Checkpoint) -> list[StoredFile]:
@@ -109,9 +115,7 @@ def _merits(session: Session, run: Job, checkpoints: Sequence[Checkpoint]) -> re
     scores = {
         job.checkpoint_id: float(job.result["scores"][best_by]["value"])
         for job in session.scalars(evaluations)
-        if job.result
-        and best_by in job.result["scores"]
-        and all(job.spec["evaluation"][term] == run.spec["evaluation"][term] for term in ("data", "weights"))
+        if job.result and best_by in job.result["scores"] and standings.counts_for(job, run)
     }
     return {
         one.step: scores[one.id] if one.id in scores else metrics.value_at(session, run, best_by, one.step)

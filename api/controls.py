@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from sqlalchemy import delete as delete_rows
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dalsegno.documents import merge
 from dalsegno.errors import SpecError
-from dalsegno.schemas import ENDED
+from dalsegno.schemas import ENDED, Resumption, RunChanges
 from dalsegno.spec import restore
 
 from . import attempts, checkpoints
-from .refusals import Conflict
+from .refusals import Conflict, NotFound
 from .states import AT_REST, move
-from .tables import Alias, Checkpoint, Garbage, Job, now
+from .tables import Alias, Checkpoint, Garbage, Job, Tag, now
 
 
 def cancel(session: Session, job: Job, who: str) -> None:
@@ -42,20 +40,51 @@ def pause(session: Session, job: Job, who: str) -> None:
         move(session, job, "paused", f"paused by {who}")
 
 
-def resume(session: Session, job: Job, who: str, resources: dict[str, Any] | None) -> None:
+def resume(session: Session, job: Job, who: str, changes: Resumption) -> None:
     if job.requested == "cancel":
         raise Conflict(f"run {job.id} is being cancelled; resume it once that is done")
-    if resources:
-        spec = restore(merge(job.spec, {"resources": resources}))
+    if given := changes.model_dump(exclude_none=True):
+        spec = restore(merge(job.spec, given))
         if problems := list(spec.problems()):
             raise SpecError(*problems)
-        if job.live_attempt and not job.requested and spec.resources.model_dump() != job.resources:
-            raise Conflict(f"run {job.id} is {job.state}; pause it before you change its resources")
+        if job.live_attempt and not job.requested and spec != restore(job.spec):
+            raise Conflict(f"run {job.id} is {job.state}; pause it before you change its {' and '.join(given)}")
         job.spec, job.resources = spec.model_dump(mode="json"), spec.resources.model_dump()
     if job.state in AT_REST:
+        _require_its_start(session, job)
         move(session, job, "queued", f"resumed by {who}")
         job.error, job.failures, job.not_before, job.queued_at, job.check_sent_at = None, 0, None, now(), None
     job.requested = None  # a pause that is under way still saves, and then the run queues again
+
+
+def _require_its_start(session: Session, run: Job) -> None:
+    """Nothing keeps a parent's checkpoint for a fork that has ended."""
+    if run.forked_from and (checkpoint_id := checkpoints.resume_point(session, run)):
+        try:
+            checkpoints.find(session, checkpoint_id)
+        except NotFound:
+            raise Conflict(f"run {run.id} has no checkpoint yet, and the one that it was forked from is gone") from None
+
+
+def edit(session: Session, run: Job, changes: RunChanges) -> None:
+    given = changes.model_dump(exclude_none=True)
+    run.notes = given.pop("notes", run.notes)
+    run.spec = run.spec | given
+    run.name, run.project = run.spec["name"], run.spec["project"]
+    if changes.tags is not None:
+        session.execute(delete_rows(Tag).where(Tag.job_id == run.id))
+        session.add_all(Tag(job_id=run.id, tag=tag) for tag in set(changes.tags))
+
+
+def cancel_tagged(session: Session, tag: str, who: str) -> list[Job]:
+    """All at once, so that none of them starts on the devices that another gives up."""
+    tagged = select(Job).join(Tag).where(Tag.tag == tag).order_by(Job.number)
+    if not session.scalar(tagged.limit(1)):
+        raise NotFound(f"no run has the tag '{tag}'")
+    runs = list(session.scalars(tagged.where(Job.state.not_in(ENDED))))
+    for run in runs:
+        cancel(session, run, who)
+    return runs
 
 
 def delete(session: Session, run: Job) -> None:

@@ -73,4 +73,4 @@ def _enqueue(session: Session, checkpoint: Checkpoint, spec: RunSpec, *, checked
     resources = spec.resources.model_copy(update=spec.evaluation.resources.model_dump(exclude_none=True))
     columns |= {"run_id": checkpoint.run_id, "checkpoint_id": checkpoint.id, "step": checkpoint.step}
     columns |= {"spec": spec.model_dump(mode="json"), "baseline_id": spec.evaluation.baseline}
-    return jobs.enqueue(session, "evaluation", resources, checked=checked, **columns)
+    return jobs.enqueue(session, "evaluation", resources, checked=checked, primary_score=spec.primary_score, **columns)

@@ -75,7 +75,7 @@ class _Intake:
             case journal.Logged():
                 line = {"time": moment, "attempt": attempt.number, "rank": rank, "text": storable(record.text)}
                 self._lines.append({"job_id": job.id, **line})
-            case journal.Preparing() if job.state == "starting" and not attempt.order:
+            case journal.Preparing() if job.state in ("starting", "running") and not attempt.order:
                 job.reason = f"preparing data: {record.done:,} of {record.total:,}"
             case journal.Started() if rank == 0:
                 self._start(record, moment)
@@ -88,8 +88,8 @@ class _Intake:
                 note(session, job, "notice", record.message)
             case journal.Saved():
                 self._announce(record, moment, rank)
-            case journal.Evaluated():
-                job.result = record.model_dump(mode="json", include={"scores", "samples", "checks"})
+            case journal.Evaluated() | journal.Surveyed() | journal.Listed():
+                job.result = record.model_dump(mode="json", exclude={"kind", "time"})
             case journal.Finished() if rank == 0:
                 attempt.training_until = moment
                 move(session, job, "publishing", job.reason if attempt.order else "storing its results")

@@ -1,4 +1,4 @@
-"""What runs, evaluations and probes have in common: being found, and joining the queue."""
+"""What all kinds of job have in common: being found, and joining the queue."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from dalsegno.errors import Problem, SpecError
 from dalsegno.journal import JobKind
 from dalsegno.locations import outside_roots, within
+from dalsegno.schemas import LETTERS
 from dalsegno.spec import RunSpec, locations
 from dalsegno.spec.run import Resources
 
@@ -42,7 +43,7 @@ def repeated(session: Session, kind: JobKind, owner: str, key: str | None, reque
 def enqueue(session: Session, kind: JobKind, resources: Resources, *, checked: bool, **columns: Any) -> Job:
     moment = now()
     job = Job(
-        id=new_id(kind[0]),
+        id=new_id(LETTERS[kind]),
         kind=kind,
         resources=resources.model_dump(),
         state="queued",
@@ -60,9 +61,8 @@ def enqueue(session: Session, kind: JobKind, resources: Resources, *, checked: b
 
 
 def paths_to_check(kind: JobKind, spec: RunSpec) -> dict[str, str]:
-    return {
-        field: place for field, place in locations(spec).items() if kind == "run" or field.startswith("evaluation.")
-    }
+    wanted = "evaluation." if kind == "evaluation" else ""
+    return {field: place for field, place in locations(spec).items() if field.startswith(wanted)}
 
 
 def refuse_outside(places: dict[str, str], roots: Sequence[str] | None) -> None:

@@ -93,10 +93,11 @@ def heartbeat(session: Session, message: Heartbeat) -> dict[str, Order]:
 
 
 def drain(session: Session, node: Node, who: str) -> None:
-    """Its runs save and queue again. Its evaluations, which cannot save, are left to finish."""
+    """Its runs and preparations queue again. Its evaluations, which cannot save, are left to finish."""
     node.draining = True
     for placement in _held(session, node.name):
-        if placement.outcome is None and placement.attempt.order is None and placement.attempt.job.kind == "run":
+        can_go_on = placement.attempt.job.kind in ("run", "preparation")
+        if placement.outcome is None and placement.attempt.order is None and can_go_on:
             attempts.order(session, placement.attempt, "stop", f"node {node.name} was drained by {who}")
 
 

@@ -9,14 +9,14 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import delete, func, insert, literal, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
 from dalsegno import schemas
 from dalsegno.errors import Problem, SpecError
 
-from . import packing
+from . import packing, sparklines
 from .packing import POINT, SPAN, SPAN_POINTS
 from .refusals import Conflict
 from .tables import Chunk, Job, Point, Rewind, Series
@@ -33,6 +33,8 @@ Columns = tuple[Sequence[int], Sequence[float]]  # steps and values
 def append(session: Session, job: Job, new: Mapping[str, Columns], *, by_trainer: bool) -> None:
     """The caller holds the job's row."""
     job.revision += 1
+    if by_trainer and sparklines.SERIES in new:
+        job.sparkline = sparklines.extended(job.sparkline, *new[sparklines.SERIES])
     tail_rows = []
     for series, (steps, values) in _claim(session, job, new, by_trainer):
         points = np.empty(len(steps), POINT)
@@ -74,8 +76,22 @@ def withdraw(session: Session, job: Job, step: int) -> None:
         last_chunk = select(Chunk.points).where(Chunk.series_id == series.id).order_by(Chunk.first_step.desc()).limit(1)
         _set_last(series, packing.merged([*map(packing.unpack, session.scalars(last_chunk)), _tail(session, series)]))
     if affected:
-        job.revision += 1
+        job.revision, job.sparkline = job.revision + 1, sparklines.up_to(job.sparkline, step)
         session.add(Rewind(job_id=job.id, revision=job.revision, step=step))
+
+
+def inherit(session: Session, fork: Job, parent: Job, step: int) -> None:
+    """Copy the trainer's points up to `step`, so that the fork's charts outlive its parent."""
+    fork.revision, fork.sparkline = parent.revision, sparklines.up_to(parent.sparkline, step)
+    for series in (one for one in parent.series if one.is_trainers):
+        own = {column: getattr(series, column) for column in ("sealed_to", "tail_writes", "last_step", "last_value")}
+        fork.series.append(copy := Series(name=series.name, is_trainers=True, **own))
+        session.flush()
+        for table, first_step in ((Chunk, Chunk.first_step), (Point, Point.step)):
+            columns = [column for column in table.__table__.columns if column.name != "series_id"]
+            rows = select(literal(copy.id), *columns).where(table.series_id == series.id, first_step <= step)
+            session.execute(insert(table).from_select(["series_id", *columns], rows))
+    withdraw(session, fork, step)
 
 
 def read(

@@ -8,17 +8,22 @@ from datetime import datetime
 from sqlalchemy import or_, select, update
 from sqlalchemy.orm import Session
 
-from . import attempts
+from . import attempts, batches
 from .jobs import UNCHECKED
-from .scheduler import Kind, Machine, Running, Waiting, schedule
+from .scheduler import Kind, Machine, Running, Waiting, schedule, widest
 from .tables import Attempt, Hold, Job, Node
+
+BRIEF = ("evaluation", "probe")  # which cannot give way without losing their work
 
 
 def place(session: Session, moment: datetime) -> None:
     is_due = or_(Job.not_before.is_(None), Job.not_before <= moment)
     columns = select(Job.number, Job.id, Job.kind, Job.queued_at, Job.resources, Job.checked, Job.reason)
     queue = session.execute(columns.where(Job.state == "queued", is_due)).all()
-    if not queue:
+    for row in queue:
+        if row.kind == "batch":
+            batches.place(session, session.get_one(Job, row.number))
+    if not (queue := [row for row in queue if row.kind != "batch"]):
         return
     nodes = session.scalars(select(Node).order_by(Node.name)).all()
     free: dict[str, dict[Kind, set[int]]] = {
@@ -35,7 +40,7 @@ def place(session: Session, moment: datetime) -> None:
             id=row.id,
             priority=row.resources["priority"],
             since=row.queued_at.timestamp(),
-            is_brief=row.kind != "run",
+            is_brief=row.kind in BRIEF,
             nodes=tuple(held[row.id]),
             processes=max(held[row.id].values()),
             device=row.device,
@@ -48,7 +53,7 @@ def place(session: Session, moment: datetime) -> None:
             id=row.id,
             priority=row.resources["priority"],
             since=row.queued_at.timestamp(),
-            is_brief=row.kind != "run",
+            is_brief=row.kind in BRIEF,
             nodes=row.resources["nodes"],
             processes=row.resources["processes_per_node"],
             device=row.resources["device"],
@@ -65,6 +70,7 @@ def place(session: Session, moment: datetime) -> None:
         )
         for node in nodes
     ]
+    waiting |= {row.id: widest(waiting[row.id], machines) for row in queue if row.kind == "preparation" and row.checked}
     decisions = schedule(waiting.values(), running, machines)
 
     online = any(node.state == "ready" for node in nodes)

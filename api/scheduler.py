@@ -78,6 +78,16 @@ def schedule(waiting: Iterable[Waiting], running: Sequence[Running], machines: S
     return decisions
 
 
+def widest(job: Waiting, machines: Sequence[Machine]) -> Waiting:
+    """For a job that can use any number of devices up to its own: the shape that takes most of the free ones."""
+    has_gpus = any(machine.devices["cuda"] for machine in machines)
+    kind = job.device if job.device != "auto" else "cuda" if has_gpus else "cpu"
+    free = sorted((min(one.free[kind], job.processes) for one in machines if one.is_ready), reverse=True)
+    shapes = [(nodes, each) for nodes, each in enumerate(free[: job.nodes], start=1) if each]
+    nodes, processes = max(shapes, key=lambda shape: (shape[0] * shape[1], shape[0]), default=(1, 1))
+    return job._replace(nodes=nodes, processes=processes, device=kind)
+
+
 def _never(job: Waiting, pools: Iterable[_Pool]) -> str:
     lacks = (
         f"it needs {pool.describe(job)}, and {pool.largest(job)}"

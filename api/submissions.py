@@ -11,26 +11,49 @@ from sqlalchemy.orm import Session
 from dalsegno.documents import merge
 from dalsegno.errors import DataError, Problem, SpecError
 from dalsegno.locations import is_absolute
-from dalsegno.model_folders import origin_of, read_origin
+from dalsegno.model_folders import origin_of, read_origin, read_parent
 from dalsegno.protocol import CheckResult
-from dalsegno.schemas import Error
-from dalsegno.spec import Origin, Resolved, resolve
+from dalsegno.schemas import DryRun, Error, ForkPoint, Join, NewPreparation
+from dalsegno.spec import Origin, Parent, Resolved, rates_at_join, resolve, resolve_fork, restore
 from dalsegno.store import StoreUnavailable, open_store
 
-from . import checkpoints, evaluations, jobs
+from . import checkpoints, evaluations, jobs, metrics
 from .database import Database
 from .refusals import NotFound
-from .states import move
+from .states import move, note
 from .tables import Job, Tag
 
 
 class Examined(NamedTuple):
     resolved: Resolved
-    parent_id: str | None  # the checkpoint that `init_from` refers to
+    parent_id: str | None  # the checkpoint that `fork_from` refers to, or else `init_from`
+    parent: Parent | None = None  # of a fork
+
+    def dry_run(self) -> DryRun:
+        spec, join = self.resolved.spec, None
+        if self.parent:
+            before, after = rates_at_join(spec, self.parent)
+            join = Join(step=self.parent.step, lr_before=before, lr_after=after)
+        return DryRun(
+            spec=spec.model_dump(mode="json"),
+            warnings=list(map(str, self.resolved.warnings)),
+            parameters=spec.parameter_count(),
+            global_batch=spec.train.micro_batches * spec.train.micro_batch_size,
+            join=join,
+        )
 
 
 def examine(database: Database, document: Any, roots: Sequence[str] | None) -> Examined:
     """Resolve and check a spec. It may read a folder, so it runs outside any transaction."""
+    is_fork = isinstance(document, dict) and document.get("fork_from") is not None
+    examined = _examine_fork(database, document) if is_fork else _examine_new(database, document, roots)
+    spec, warnings = examined.resolved
+    jobs.refuse_outside(jobs.paths_to_check("run", spec), roots)
+    with database.reading() as session:
+        return examined._replace(resolved=Resolved(evaluations.with_resolved_baseline(session, spec), warnings))
+
+
+def _examine_new(database: Database, document: Any, roots: Sequence[str] | None) -> Examined:
     init_from = document.get("init_from") if isinstance(document, dict) else None
     origin = parent_id = None
     try:
@@ -44,10 +67,24 @@ def examine(database: Database, document: Any, roots: Sequence[str] | None) -> E
             document = {**document, "init_from": parent_id}
     except (NotFound, DataError) as error:
         raise SpecError(Problem("init_from", str(error))) from None
-    resolved = resolve(document, origin)
-    jobs.refuse_outside(jobs.paths_to_check("run", resolved.spec), roots)
+    return Examined(resolve(document, origin), parent_id)
+
+
+def _examine_fork(database: Database, document: dict[str, Any]) -> Examined:
+    if not isinstance(ref := document["fork_from"], str) or is_absolute(ref):
+        raise SpecError(Problem("fork_from", "give a checkpoint reference; `dalsegno register` makes one of a folder"))
     with database.reading() as session:
-        return Examined(resolved._replace(spec=evaluations.with_resolved_baseline(session, resolved.spec)), parent_id)
+        checkpoint = checkpoints.named_in(session, "fork_from", ref)
+        run = jobs.find(session, "run", checkpoint.run_id) if checkpoint.run_id else None
+    try:
+        parent = (
+            Parent(restore(run.spec), checkpoint.step, run.total_steps or 0)
+            if run
+            else read_parent(str(checkpoint.origin))
+        )
+    except (DataError, OSError) as error:
+        raise SpecError(Problem("fork_from", str(error))) from None
+    return Examined(resolve_fork({**document, "fork_from": checkpoint.id}, parent), checkpoint.id, parent)
 
 
 def _origin_if_visible(location: str) -> Origin | None:
@@ -60,12 +97,29 @@ def _origin_if_visible(location: str) -> Origin | None:
 
 def create(session: Session, document: dict[str, Any], examined: Examined, owner: str, key: str | None) -> Job:
     spec = examined.resolved.spec
-    for ref in filter(None, (examined.parent_id, spec.evaluation.baseline)):
-        checkpoints.find(session, ref)  # it may have been deleted since it was examined
+    # Either may have been deleted since it was examined.
+    parent, _ = (ref and checkpoints.find(session, ref) for ref in (examined.parent_id, spec.evaluation.baseline))
     columns = {"owner": owner, "idempotency_key": key, "request": document, "checkpoint_id": examined.parent_id}
     job = jobs.enqueue(session, "run", spec.resources, checked=False, **columns, **_columns(examined.resolved))
     session.add_all(Tag(job_id=job.id, tag=tag) for tag in set(spec.tags))
+    if parent and examined.parent:
+        job.step = parent.step
+        job.forked_from = ForkPoint(run_id=parent.run_id, checkpoint_id=parent.id, step=parent.step).model_dump()
+        note(session, job, "notice", f"forked from step {parent.step} of {parent.run_id or parent.origin}")
+        if parent.run_id:
+            metrics.inherit(session, job, jobs.find(session, "run", parent.run_id), parent.step)
     return job
+
+
+def create_preparation(session: Session, body: NewPreparation, examined: Examined, owner: str) -> Job:
+    """It takes whatever devices are free, and gives way to any run of its spec's priority."""
+    spec = examined.resolved.spec
+    if spec.fork_from:
+        raise SpecError(Problem("fork_from", "a fork has its parent's data, so there is nothing to prepare"))
+    shape = body.model_dump(exclude={"spec"}, exclude_none=True) | {"priority": spec.resources.priority - 1}
+    columns = _columns(examined.resolved) | {"request": body.spec, "checkpoint_id": examined.parent_id}
+    resources = spec.resources.model_copy(update=shape)
+    return jobs.enqueue(session, "preparation", resources, checked=False, owner=owner, **columns)
 
 
 def _columns(resolved: Resolved) -> dict[str, Any]:
@@ -77,6 +131,7 @@ def _columns(resolved: Resolved) -> dict[str, Any]:
         "name": spec.name,
         "method": spec.method,
         "project": spec.project,
+        "primary_score": spec.primary_score,
         "total_steps": spec.train.steps,
         "parameters": spec.parameter_count(),
     }
@@ -87,7 +142,8 @@ def take_check(session: Session, job: Job, result: CheckResult) -> None:
         return
     problems = [Problem(one.field, f"{one.message} (seen from node {result.node})") for one in result.problems]
     if result.origin and not problems:
-        settled = {"resources": job.resources, "evaluation": {"baseline": job.baseline_id}}
+        settled = {field: job.spec[field] for field in ("name", "project", "tags", "resources")}
+        settled["evaluation"] = {"baseline": job.baseline_id}
         try:
             resolved = resolve(merge(job.request, settled), Origin(*result.origin))
         except SpecError as error:

@@ -114,7 +114,7 @@ class Node(Base):
 
 
 class Job(Base):
-    """A run, an evaluation or a probe: all that the scheduler places."""
+    """All that the scheduler places: a run, an evaluation, a preparation, the listing of a batch, or a probe."""
 
     __tablename__ = "jobs"
     __table_args__ = (
@@ -150,6 +150,9 @@ class Job(Base):
     name: Mapped[str | None]
     method: Mapped[str | None]
     project: Mapped[str | None]
+    primary_score: Mapped[str | None]
+    notes: Mapped[str] = mapped_column(default="")
+    forked_from: Mapped[dict[str, Any] | None]
     warnings: Mapped[list[Any]] = mapped_column(default=list)
     step: Mapped[int] = mapped_column(default=0)
     total_steps: Mapped[int | None]
@@ -157,8 +160,11 @@ class Job(Base):
     trainable_parameters: Mapped[int | None]
     data: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     revision: Mapped[int] = mapped_column(default=0)  # of its metrics
+    sparkline: Mapped[list[Any]] = mapped_column(default=list)
+    scores: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    scored_step: Mapped[int] = mapped_column(default=0)
 
-    run_id: Mapped[str | None] = _of("jobs.id", index=True)  # of an evaluation
+    run_id: Mapped[str | None] = _of("jobs.id", index=True)  # of an evaluation or a batch
     automatic: Mapped[bool] = mapped_column(default=False)
     result: Mapped[dict[str, Any] | None]
 
@@ -176,6 +182,15 @@ class Tag(Base):
     __tablename__ = "tags"
     job_id: Mapped[str] = _of("jobs.id", primary_key=True)
     tag: Mapped[str] = mapped_column(primary_key=True, index=True)
+
+
+class Standing(Base):
+    """A run's finite scores, to sort by."""
+
+    __tablename__ = "standings"
+    job_id: Mapped[str] = _of("jobs.id", primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    demerit: Mapped[float]  # the value, signed so that the least is the best
 
 
 class Attempt(Base):
@@ -315,6 +330,32 @@ class Rewind(Base):
     job_id: Mapped[str] = _of("jobs.id", primary_key=True)
     revision: Mapped[int] = mapped_column(primary_key=True)
     step: Mapped[int]
+
+
+class Sample(Base):
+    """One that a run rendered while training. Those of an evaluation are in its result."""
+
+    __tablename__ = "samples"
+    job_id: Mapped[str] = _of("jobs.id", primary_key=True)
+    step: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    media_type: Mapped[str]
+    caption: Mapped[str | None]
+
+
+class Profile(Base):
+    __tablename__ = "profiles"
+    number: Mapped[int] = mapped_column(Serial, primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    attempt_id: Mapped[str] = _of("attempts.id", index=True)
+    steps: Mapped[int]
+    first_step: Mapped[int | None]
+    last_step: Mapped[int | None]
+    parts: Mapped[dict[str, Any]]  # by rank, the sizes of its files by name
+    is_complete: Mapped[bool]
+    created_at: Mapped[datetime]
+
+    attempt: Mapped[Attempt] = relationship()
 
 
 class Checkpoint(Base):

@@ -8,10 +8,9 @@ from urllib.parse import quote
 from sqlalchemy.orm import Session
 
 from dalsegno import schemas
-from dalsegno.spec import restore
 from dalsegno.store import Store
 
-from . import checkpoints, evaluations, metrics, tables
+from . import checkpoints, evaluations, metrics, sparklines, tables
 from .goodput import goodput
 
 
@@ -42,18 +41,34 @@ def _job(job: tables.Job) -> dict[str, Any]:
 
 
 def run(job: tables.Job, *, in_list: bool = False) -> schemas.Run:
-    columns = ("name", "method", "project", "requested", "step", "total_steps", "warnings", "spec")
+    columns = ("name", "method", "project", "notes", "forked_from", "requested", "step", "total_steps", "scores")
+    latest = metrics.latest(job)
     return schemas.Run.model_validate(
         _job(job)
-        | {column: getattr(job, column) for column in (*columns, "parameters", "trainable_parameters")}
+        | {
+            column: getattr(job, column)
+            for column in (*columns, "warnings", "spec", "parameters", "trainable_parameters")
+        }
         | {
             "tags": job.spec["tags"],
             "eta_seconds": _eta(job),
-            "latest": metrics.latest(job),
+            "latest": latest,
+            "sparkline": sparklines.values(job.sparkline),
+            "primary": job.primary_score,
+            "slowest": _slowest(job, latest),
             "goodput": goodput(job, tables.now()),
             "data": None if in_list else job.data,
         }
     )
+
+
+def _slowest(job: tables.Job, latest: dict[str, float]) -> schemas.Slowest | None:
+    trained = (one for one in reversed(job.attempts) if (one.last_step or 0) > (one.first_step or 0))
+    attempt, rank, seconds = next(trained, None), latest.get("time/slowest_rank"), latest.get("time/slowest_by")
+    if attempt is None or rank is None or seconds is None or not 0 <= rank < attempt.ranks:
+        return None
+    node = attempt.placements[int(rank) * len(attempt.placements) // attempt.ranks].node
+    return schemas.Slowest(rank=int(rank), node=node, seconds=seconds)
 
 
 def _eta(job: tables.Job) -> float | None:
@@ -66,11 +81,18 @@ def _eta(job: tables.Job) -> float | None:
     return (job.total_steps - job.step) * elapsed / done if done > 0 else None
 
 
-def evaluation(job: tables.Job) -> schemas.Evaluation:
-    result = job.result if job.result and job.state == "succeeded" else {"scores": {}, "samples": []}
-    samples = [
-        {**sample, "url": f"/evaluations/{job.id}/samples/{quote(sample['name'])}"} for sample in result["samples"]
+def _result(job: tables.Job) -> dict[str, Any]:
+    return job.result if job.result and job.state == "succeeded" else {}
+
+
+def samples(evaluation: tables.Job) -> list[schemas.Sample]:
+    return [
+        schemas.Sample(**sample, url=f"/evaluations/{evaluation.id}/samples/{quote(sample['name'])}")
+        for sample in _result(evaluation).get("samples", [])
     ]
+
+
+def evaluation(job: tables.Job) -> schemas.Evaluation:
     return schemas.Evaluation.model_validate(
         _job(job)
         | {
@@ -81,10 +103,37 @@ def evaluation(job: tables.Job) -> schemas.Evaluation:
             "checks": evaluations.checks(job),
             "step": job.step,
             "weights": job.spec["evaluation"]["weights"],
-            "primary": restore(job.spec).primary_score,
-            "scores": result["scores"],
-            "samples": samples,
+            "primary": job.primary_score,
+            "scores": _result(job).get("scores", {}),
+            "samples": samples(job),
         }
+    )
+
+
+def preparation(job: tables.Job) -> schemas.Preparation:
+    return schemas.Preparation.model_validate(_job(job) | _result(job) | {"name": job.name, "method": job.method})
+
+
+def batch(job: tables.Job) -> schemas.Batch:
+    return schemas.Batch.model_validate(
+        _job(job) | {"run_id": job.run_id, "step": job.step, "items": []} | _result(job)
+    )
+
+
+def profile(row: tables.Profile) -> schemas.Profile:
+    attempt, url = row.attempt, f"/runs/{row.attempt.job_id}/profiles/{row.id}/files"
+    is_lost = attempt.ended_at and not row.is_complete
+    sizes = sorted(file for part in row.parts.values() for file in part.items())
+    return schemas.Profile(
+        id=row.id,
+        run_id=attempt.job_id,
+        state="succeeded" if row.is_complete else "failed" if is_lost else "running",
+        reason=f"attempt {attempt.number} ended first: {attempt.end_reason}" if is_lost else None,
+        steps=row.steps,
+        first_step=row.first_step,
+        last_step=row.last_step,
+        files=[schemas.ProfileFile(name=name, size=size, url=f"{url}/{quote(name)}") for name, size in sizes],
+        created_at=row.created_at,
     )
 
 
@@ -128,3 +177,11 @@ def node(row: tables.Node, holders: dict[tuple[str, str, int], str]) -> schemas.
         ],
         seen_at=row.seen_at,
     )
+
+
+def log_line(row: tables.LogLine) -> schemas.LogLine:
+    return schemas.LogLine.model_validate(vars(row))
+
+
+def event(row: tables.Event) -> schemas.Event:
+    return schemas.Event.model_validate(vars(row))

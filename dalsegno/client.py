@@ -14,11 +14,20 @@ from pydantic import BaseModel
 
 from . import schemas
 from .errors import ApiError, DalSegnoError
+from .journal import JobKind
 from .schemas import Checkpoint, Evaluation, Run
 from .store import open_store, replacing, sha256
 from .transport import Transport
 
 Body = TypeVar("Body", bound=BaseModel)
+AnyJob = TypeVar("AnyJob", bound=schemas.Job)
+_VIEWS: dict[JobKind, type[schemas.Job]] = {
+    "run": Run,
+    "evaluation": Evaluation,
+    "probe": schemas.Probe,
+    "preparation": schemas.Preparation,
+    "batch": schemas.Batch,
+}
 SpecLike = Mapping[str, Any] | str | Path
 OUTAGE_SECONDS = 300  # that a wait sits out
 
@@ -27,9 +36,12 @@ def route(*parts: str) -> str:
     return "".join(f"/{quote(part, safe='@:')}" for part in parts)
 
 
+def _kind(job_id: str) -> JobKind:
+    return next((kind for kind, letter in schemas.LETTERS.items() if job_id.startswith(letter)), "run")
+
+
 def job_route(job_id: str, *parts: str) -> str:
-    """An id's first letter says what it belongs to."""
-    return route({"e": "evaluations", "p": "probes"}.get(job_id[:1], "runs"), job_id, *parts)
+    return route(schemas.COLLECTIONS[_kind(job_id)], job_id, *parts)
 
 
 class Client:
@@ -51,48 +63,108 @@ class Client:
 
     def submit(self, spec: SpecLike, *, idempotency_key: str | None = None) -> Run:
         """`spec` is a mapping or a spec file. A file's relative paths start at its folder."""
-        return self._call(Run, "POST", "/runs", content=_spec_body(spec), headers=_headers(idempotency_key))
+        return self._call(Run, "POST", "/runs", content=_json(_document(spec)), headers=_headers(idempotency_key))
 
     def dry_run(self, spec: SpecLike) -> schemas.DryRun:
         return self._call(
-            schemas.DryRun, "POST", "/runs", content=_spec_body(spec), headers=_headers(), params={"dry_run": True}
+            schemas.DryRun,
+            "POST",
+            "/runs",
+            content=_json(_document(spec)),
+            headers=_headers(),
+            params={"dry_run": True},
         )
 
+    def fork(self, ref: str, changes: Mapping[str, Any] | None = None, *, idempotency_key: str | None = None) -> Run:
+        """A run that goes on from a checkpoint. `changes` is part of a spec, such as `{"train": {"steps": 900}}`."""
+        return self.submit({**(changes or {}), "fork_from": ref}, idempotency_key=idempotency_key)
+
+    def sweep(
+        self,
+        spec: SpecLike,
+        grid: Mapping[str, Sequence[Any]],
+        *,
+        tag: str | None = None,
+        idempotency_key: str | None = None,
+    ) -> schemas.Sweep:
+        """A run for each combination of the values that `grid` gives by dotted field; all of them, or none."""
+        body = {"spec": _document(spec), "grid": {field: list(values) for field, values in grid.items()}, "tag": tag}
+        return self._call(schemas.Sweep, "POST", "/sweeps", content=_json(body), headers=_headers(idempotency_key))
+
+    def prepare(
+        self,
+        spec: SpecLike,
+        *,
+        nodes: int | None = None,
+        processes_per_node: int | None = None,
+        device: str | None = None,
+    ) -> schemas.Preparation:
+        """Prepare a spec's data ahead, on the devices that are free, or on at most so many of them."""
+        shape = {"nodes": nodes, "processes_per_node": processes_per_node, "device": device}
+        body = {"spec": _document(spec)} | {name: value for name, value in shape.items() if value is not None}
+        return self._call(schemas.Preparation, "POST", "/preparations", content=_json(body), headers=_headers())
+
+    def preparations(self) -> list[schemas.Preparation]:
+        """Newest first."""
+        return list(self._pages(schemas.Preparation, "/preparations"))
+
     def runs(self, **filters: str | Sequence[str]) -> Iterator[Run]:
-        """Newest first. The filters are `state`, `method`, `project`, `owner`, `tag` and `q`."""
+        """Newest first, or by `sort`. The filters are `state`, `method`, `project`, `owner`, `tag` and `q`."""
         return self._pages(Run, "/runs", filters)
 
     def run(self, run_id: str) -> Run:
         return self._call(Run, "GET", route("runs", run_id))
 
-    def cancel(self, run_id: str) -> Run:
-        return self._call(Run, "POST", route("runs", run_id, "cancel"))
+    def edit(
+        self,
+        run_id: str,
+        *,
+        name: str | None = None,
+        project: str | None = None,
+        tags: Sequence[str] | None = None,
+        notes: str | None = None,
+    ) -> Run:
+        body = {"name": name, "project": project, "tags": tags, "notes": notes}
+        return self._call(Run, "PATCH", route("runs", run_id), json=body)
+
+    def cancel(self, job_id: str) -> Any:
+        """A run, or a job of any other kind. Returns it as it now is."""
+        return self._call(_VIEWS[_kind(job_id)], "POST", job_route(job_id, "cancel"))
+
+    def cancel_tagged(self, tag: str) -> list[Run]:
+        """Every run with the tag that has not ended."""
+        return self._call(schemas.Page[Run], "POST", "/runs/cancel", json={"tag": tag}).items
 
     def pause(self, run_id: str) -> Run:
         return self._call(Run, "POST", route("runs", run_id, "pause"))
 
-    def resume(self, run_id: str, resources: Mapping[str, Any] | None = None) -> Run:
-        return self._call(Run, "POST", route("runs", run_id, "resume"), json={"resources": resources})
+    def resume(
+        self, run_id: str, resources: Mapping[str, Any] | None = None, *, train: Mapping[str, Any] | None = None
+    ) -> Run:
+        """`train` may change `loader_workers` and `debug`."""
+        return self._call(Run, "POST", route("runs", run_id, "resume"), json={"resources": resources, "train": train})
 
     def delete(self, run_id: str) -> None:
         self.transport.request("DELETE", route("runs", run_id))
 
     @overload
-    def wait(self, job: Evaluation, timeout: float | None = None) -> Evaluation: ...
+    def wait(self, job: AnyJob, timeout: float | None = None) -> AnyJob: ...
     @overload
-    def wait(self, job: Run | str, timeout: float | None = None) -> Run: ...
-    def wait(self, job: Run | Evaluation | str, timeout: float | None = None) -> Any:
-        """The run or evaluation once it has ended or is paused. Raises TimeoutError after `timeout` seconds."""
+    def wait(self, job: str, timeout: float | None = None) -> Run: ...
+    def wait(self, job: schemas.Job | str, timeout: float | None = None) -> Any:
+        """The run or other job once it has ended or is paused. Raises TimeoutError after `timeout` seconds."""
         *_, last = self.follow(job if isinstance(job, str) else job.id, timeout)
         return last
 
     def follow(self, job_id: str, timeout: float | None = None) -> Iterator[Any]:
-        """The run or evaluation, again and again until it has ended or is paused. It outlasts an API restart."""
-        kinds: dict[str, type[schemas.Job]] = {"e": Evaluation, "p": schemas.Probe}
+        """The run or other job, again and again until it has ended or is paused. It outlasts an API restart."""
+        return self._poll(_VIEWS[_kind(job_id)], job_route(job_id), timeout)
+
+    def _poll(self, view: type[Any], path: str, timeout: float | None) -> Iterator[Any]:
         began, seen = time.monotonic(), None
         while True:
             try:
-                job = self._call(kinds.get(job_id[:1], Run), "GET", job_route(job_id))
+                job = self._call(view, "GET", path)
             except ApiError as error:
                 if not error.is_temporary or seen is None or time.monotonic() - seen > OUTAGE_SECONDS:
                     raise
@@ -103,7 +175,7 @@ class Client:
                     return
             waited = time.monotonic() - began
             if timeout is not None and waited > timeout:
-                raise TimeoutError(f"{job_id} is still {job.state} after {timeout:g} s: {job.reason}")
+                raise TimeoutError(f"{job.id} is still {job.state} after {timeout:g} s: {job.reason}")
             time.sleep(min(0.25 + waited / 200, 2))
 
     # ---- What they report
@@ -136,12 +208,40 @@ class Client:
     def logs(
         self, job_id: str, *, attempt: int | None = None, rank: int | None = None, after: int | None = None
     ) -> Iterator[schemas.LogLine]:
-        """Of a run or an evaluation. `after` is the id of the last line seen."""
+        """Of a run or another job. `after` is the id of the last line seen."""
         params = {"attempt": attempt, "rank": rank, "cursor": after, "limit": 2000}
         return self._pages(schemas.LogLine, job_route(job_id, "logs"), params)
 
     def events(self, job_id: str, *, after: int | None = None) -> Iterator[schemas.Event]:
         return self._pages(schemas.Event, job_route(job_id, "events"), {"cursor": after})
+
+    def samples(self, run_id: str) -> list[schemas.SampleSet]:
+        """By step: those rendered while training, and those of its evaluations. `sample` fetches one."""
+        return list(self._pages(schemas.SampleSet, route("runs", run_id, "samples")))
+
+    def sample(self, sample: schemas.Sample) -> bytes:
+        return self.transport.request("GET", sample.url).content
+
+    def profile(self, run_id: str, steps: int = 5, *, timeout: float | None = None) -> schemas.Profile:
+        """Trace the next steps of a live run, and wait until that has succeeded or failed."""
+        asked = self._call(schemas.Profile, "POST", route("runs", run_id, "profiles"), json={"steps": steps})
+        *_, last = self._poll(schemas.Profile, route("runs", run_id, "profiles", asked.id), timeout)
+        return last
+
+    def profiles(self, run_id: str) -> list[schemas.Profile]:
+        """Newest first."""
+        return list(self._pages(schemas.Profile, route("runs", run_id, "profiles")))
+
+    def fetch(self, file: schemas.Sample | schemas.ProfileFile, folder: str | Path) -> Path:
+        """Write a sample or a profile's file into `folder`, under its own name."""
+        target = Path(folder) / Path(file.name).name
+        with replacing(target) as scratch:
+            self._fetch(file.url, scratch)
+        return target
+
+    def batch(self, run_id: str, step: int) -> schemas.Batch:
+        """Ask for the examples of a step; `wait` for its `items`."""
+        return self._call(schemas.Batch, "POST", route("runs", run_id, "batches"), json={"step": step})
 
     # ---- Checkpoints and evaluations
 
@@ -208,10 +308,13 @@ class Client:
     def evaluation(self, evaluation_id: str) -> Evaluation:
         return self._call(Evaluation, "GET", route("evaluations", evaluation_id))
 
-    def sample(self, sample: schemas.Sample) -> bytes:
-        return self.transport.request("GET", sample.url).content
-
     # ---- The cluster
+
+    def me(self) -> schemas.Caller:
+        return self._call(schemas.Caller, "GET", "/me")
+
+    def queue(self) -> list[schemas.Queued]:
+        return list(self._pages(schemas.Queued, "/queue"))
 
     def methods(self) -> list[schemas.MethodSummary]:
         return list(self._pages(schemas.MethodSummary, "/methods"))
@@ -265,12 +368,16 @@ class Client:
             file.writelines(response.iter_bytes())
 
 
-def _spec_body(spec: SpecLike) -> str:
+def _document(spec: SpecLike) -> dict[str, Any]:
     if isinstance(spec, str | Path):
         from .spec import read_spec
 
-        spec = read_spec(Path(spec))
-    return json.dumps(dict(spec), default=str)
+        return read_spec(Path(spec))
+    return dict(spec)
+
+
+def _json(body: Any) -> str:
+    return json.dumps(body, default=str)
 
 
 def _headers(idempotency_key: str | None = None) -> dict[str, str]:

@@ -63,7 +63,7 @@ def parse(text: str, name: str) -> Any:
         raise SpecError(Problem("", f"{name}: nested more than {MAX_DEPTH} deep")) from None
     except (YAMLError, ValueError, TypeError) as error:
         raise SpecError(Problem("", f"{name}: {error}")) from None
-    return _plain(value)
+    return plain(value)
 
 
 def read_any(path: Path) -> Any:
@@ -91,21 +91,47 @@ def to_yaml(document: Any) -> str:
 
 
 def assign(document: dict[str, Any], assignments: Iterable[str]) -> None:
-    """Apply `a.b=value` assignments in place. A number in the path indexes a list."""
+    """Apply `a.b=value` assignments in place."""
     for assignment in assignments:
         field, equals, text = assignment.partition("=")
         if not equals or not field.strip():
             raise DalSegnoError(f"--set {assignment}: expected FIELD=VALUE, such as optimizer.lr=1e-4")
-        *path, last = field.strip().split(".")
-        node: Any = document
-        try:
-            for key in path:
-                if isinstance(node, dict) and node.get(key) is None:
-                    node[key] = {}
-                node = node[int(key) if isinstance(node, list) else key]
-            node[int(last) if isinstance(node, list) else last] = _value(text.strip(), f"--set {field}")
-        except (IndexError, TypeError, ValueError):
-            raise DalSegnoError(f"--set {field}: the spec has a plain value or a shorter list there") from None
+        put(document, field.strip(), _value(text.strip(), f"--set {field}"))
+
+
+def alternatives(assignment: str) -> tuple[str, list[Any]]:
+    """The field and the values of `a.b=x,y`. A comma inside brackets or quotes belongs to its value."""
+    field, _, text = (part.strip() for part in assignment.partition("="))
+    texts, depth = [""], 0
+    for piece in re.findall(r""" "[^"]*" | '[^']*' | . """, text, re.VERBOSE | re.DOTALL):
+        depth += (piece in "[{") - (piece in "]}")
+        if piece == "," and not depth:
+            texts.append("")
+        else:
+            texts[-1] += piece
+    if not field or not all(map(str.strip, texts)):
+        raise DalSegnoError(f"--sweep {assignment}: expected FIELD=VALUE,VALUE, such as optimizer.lr=1e-4,3e-4")
+    return field, [_value(one.strip(), f"--sweep {field}") for one in texts]
+
+
+def put(document: dict[str, Any], field: str, value: Any) -> None:
+    """Set a dotted field in place. A number in it indexes a list."""
+    *path, last = field.split(".")
+    node: Any = document
+    try:
+        for key in path:
+            if isinstance(node, dict) and node.get(key) is None:
+                node[key] = {}
+            node = node[int(key) if isinstance(node, list) else key]
+        node[int(last) if isinstance(node, list) else last] = value
+    except (IndexError, TypeError, ValueError):
+        raise SpecError(Problem(field, "the spec has a plain value or a shorter list there")) from None
+
+
+def get(document: Any, field: str) -> Any:
+    for key in field.split("."):
+        document = document[int(key) if isinstance(document, list) else key]
+    return document
 
 
 def _value(text: str, name: str) -> Any:
@@ -148,7 +174,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return section
 
 
-def _plain(root: Any) -> Any:
+def plain(root: Any) -> Any:
     """A copy made of JSON's types alone, within the limits on size and depth."""
     budget = MAX_VALUES
 

@@ -19,6 +19,11 @@ from .nonfinite import Number
 JobKind = Literal["run", "evaluation", "probe", "preparation", "batch"]
 
 
+class ProfileRequest(BaseModel):
+    id: Annotated[str, Field(pattern=r"^\w+$")]
+    steps: int
+
+
 class Baseline(BaseModel):
     folder: Path
     spec: dict[str, Any]
@@ -61,6 +66,10 @@ class Workspace:
         return self.root / "stop"
 
     @property
+    def profile_request(self) -> Path:
+        return self.root / "profile.json"
+
+    @property
     def checkpoints(self) -> Path:
         """The worker removes each one that it has published."""
         return self.root / "checkpoints"
@@ -71,6 +80,12 @@ class Workspace:
 
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:08d}"
+
+    def samples(self, step: int) -> Path:
+        return self.root / "samples" / f"step-{step:08d}"
+
+    def profile(self, profile_id: str) -> Path:
+        return self.root / "profiles" / profile_id
 
     def journal(self, rank: int) -> Path:
         return self.root / "ranks" / f"{rank}.jsonl"
@@ -300,6 +315,7 @@ Record = Annotated[
     | Logged,
     Field(discriminator="kind"),
 ]
+OnDisk = Saved | Rendered | Profiled  # the records that announce files
 read_record = TypeAdapter[Record](Record).validate_json
 
 

@@ -8,11 +8,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from .errors import DataError
-from .spec import METHODS, Origin, RunSpec, resolve, restore, spec_class
+from .spec import METHODS, Origin, Parent, RunSpec, resolve, restore, spec_class
 from .store import Store, open_store
 
 FORMAT = 1
 MANIFEST = "checkpoint.json"
+EXPORTED = "model.safetensors"  # an export's only file of tensors
 ASSETS = "assets"  # what was fitted to the data or taken from `init_from`; the same in all of a run's checkpoints
 
 
@@ -27,6 +28,7 @@ class Progress(BaseModel):
     """All that a run remembers besides tensors. Draws and data order follow from the seed and the step."""
 
     step: int = 0
+    total_steps: int = 0
     updates: int = 0  # steps that were not skipped
     skipped_in_a_row: int = 0
     loss: float | None = None  # of the last update
@@ -66,6 +68,14 @@ def read_manifest(folder: Store) -> Manifest | None:
         return Manifest.model_validate(document)
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f"{folder.uri(MANIFEST)} is damaged: {error}") from None
+
+
+def read_parent(location: str) -> Parent:
+    """The run that left the checkpoint at `location`, for a fork to go on with."""
+    manifest = read_manifest(open_store(location))
+    if manifest is None or manifest.tensor_files == [EXPORTED]:
+        raise DataError(f"'{location}' holds no optimizer to go on with; give a checkpoint, or use it as init_from")
+    return Parent(manifest.run_spec, manifest.progress.step, manifest.progress.total_steps)
 
 
 def origin_of(spec: dict[str, Any]) -> Origin:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from .journal import Failed, JobKind, Record
+from .journal import Failed, JobKind, Profiled, ProfileRequest, Record, Rendered
 from .schemas import CheckpointFile, FieldMessage
 
 LAUNCH_TASK, CHECK_TASK = "dalsegno.launch", "dalsegno.check"
@@ -44,6 +44,7 @@ class Heartbeat(Sender):
 
 class Orders(BaseModel):
     orders: dict[str, Order]
+    profiles: dict[str, ProfileRequest] = {}  # by attempt, as the orders are
 
 
 class Claim(Sender):
@@ -82,6 +83,8 @@ class Launch(BaseModel):
     checkpoint: StoredCheckpoint | None
     init: StoredCheckpoint | str | None  # or a location
     baseline: StoredBaseline | None = None
+    step: int | None = None  # whose batch is to be listed
+    fingerprint: str | None = None  # of that run's data
 
 
 class Chunk(BaseModel):
@@ -103,6 +106,14 @@ class Part(Sender):
     step: int
     rank: int
     files: list[StoredFile]
+
+
+class Delivered(Sender):
+    """One rank's samples, or its part of a profile, all uploaded."""
+
+    rank: int
+    record: Annotated[Rendered | Profiled, Field(discriminator="kind")]
+    sizes: dict[str, int]
 
 
 class Outcome(BaseModel):
@@ -130,3 +141,12 @@ class CheckResult(Sender):
 
 def checkpoint_key(prefix: str, step: int) -> str:
     return f"{prefix}/step-{step:08d}"
+
+
+def samples_key(run_id: str, step: int) -> str:
+    """The same for every attempt, since one that repeats a step renders the same."""
+    return f"runs/{run_id}/samples/step-{step:08d}"
+
+
+def profile_key(run_id: str, profile_id: str) -> str:
+    return f"runs/{run_id}/profiles/{profile_id}"

@@ -7,16 +7,20 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
 from pydantic import AwareDatetime, BaseModel, Field, HttpUrl
 
-from .journal import Check, DataReport, SampleFile, ScoreValue, Verdict
+from .journal import BatchItem, Check, DataReport, JobKind, SampleFile, ScoreValue, SkippedFile, Verdict
 from .nonfinite import Number
 
 State = Literal["queued", "starting", "running", "publishing", "paused", "succeeded", "failed", "cancelled"]
 ENDED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
+# An id's first letter says what it belongs to.
+LETTERS: dict[JobKind, str] = {"run": "r", "evaluation": "e", "probe": "p", "preparation": "d", "batch": "b"}
+COLLECTIONS: dict[JobKind, str] = {kind: "batches" if kind == "batch" else f"{kind}s" for kind in LETTERS}
 Role = Literal["viewer", "member", "worker", "admin"]
 Step = Annotated[int, Field(ge=0, le=2**53)]
 Reference = Annotated[
     str, Field(pattern=r"^[\w@:.\-]{1,200}$", description="An id, RUN:latest, RUN:best, RUN:STEP or @alias.")
 ]
+Label = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
 Item = TypeVar("Item")
 
 
@@ -81,17 +85,35 @@ class Job(BaseModel):
     ended_at: datetime | None
 
 
+class ForkPoint(BaseModel):
+    run_id: str | None  # None for a registered checkpoint
+    checkpoint_id: str
+    step: int
+
+
+class Slowest(BaseModel):
+    rank: int
+    node: str
+    seconds: float  # a step, by which its loading and computing have lately exceeded the median rank's
+
+
 class Run(Job):
     name: str
     method: str
     project: str
     tags: list[str]
+    notes: str
+    forked_from: ForkPoint | None
     requested: Literal["cancel", "pause"] | None  # asked for, and not yet done
     step: int
     total_steps: int | None  # for a run in epochs, known once its data is prepared
     eta_seconds: float | None
     latest: dict[str, Number]
+    sparkline: list[Number]  # `train/loss` at up to 32 steps, spread evenly over all so far
+    primary: str  # a score's name
+    scores: dict[str, Number]  # of its newest checkpoint that was evaluated as its spec says
     goodput: Goodput
+    slowest: Slowest | None
     parameters: int | None
     trainable_parameters: int | None
     data: DataReport | None  # left out of lists
@@ -99,15 +121,53 @@ class Run(Job):
     spec: dict[str, Any]
 
 
+class RunChanges(BaseModel, extra="forbid"):
+    """What is left out stays as it is."""
+
+    name: Label | None = None
+    project: Label | None = None
+    tags: Annotated[list[Label], Field(max_length=50)] | None = None
+    notes: Annotated[str, Field(max_length=100_000, pattern=r"^[^\x00]*$")] | None = None
+
+
+class Join(BaseModel):
+    """Where a fork leaves its parent."""
+
+    step: int  # the parent's last
+    lr_before: float
+    lr_after: float | None  # None if it depends on the length of an epoch
+
+
 class DryRun(BaseModel):
     spec: dict[str, Any]
     warnings: list[str]
     parameters: int | None
     global_batch: int
+    join: Join | None = None
+
+
+class NewSweep(BaseModel, extra="forbid"):
+    spec: dict[str, Any]
+    grid: Annotated[dict[Label, Annotated[list[Any], Field(min_length=1)]], Field(min_length=1)]  # values by field
+    tag: Label | None = None  # default: a new one
+
+
+class Sweep(BaseModel):
+    tag: str
+    runs: list[Run]
+
+
+class DrySweep(BaseModel):
+    runs: list[DryRun]
+
+
+class Tagged(BaseModel, extra="forbid"):
+    tag: Label
 
 
 class Resumption(BaseModel, extra="forbid"):
     resources: dict[str, Any] | None = None
+    train: dict[Literal["loader_workers", "debug"], Any] | None = None
 
 
 class Series(BaseModel):
@@ -216,6 +276,63 @@ class Sample(SampleFile):
     url: str
 
 
+class SampleSet(BaseModel):
+    step: int
+    evaluation_id: str | None  # None: it was rendered while training
+    samples: list[Sample]
+
+
+class NewProfile(BaseModel, extra="forbid"):
+    steps: Annotated[int, Field(ge=1, le=100)] = 5
+
+
+class ProfileFile(BaseModel):
+    name: str
+    size: int
+    url: str
+
+
+class Profile(BaseModel):
+    id: str
+    run_id: str
+    state: State
+    reason: str | None
+    steps: int
+    first_step: int | None
+    last_step: int | None
+    files: list[ProfileFile]
+    created_at: datetime
+
+
+class NewBatch(BaseModel, extra="forbid"):
+    step: Annotated[int, Field(ge=1, le=2**53)]
+
+
+class Batch(Job):
+    run_id: str
+    step: int
+    items: list[BatchItem]
+
+
+class NewPreparation(BaseModel, extra="forbid"):
+    spec: dict[str, Any]
+    nodes: Annotated[int, Field(ge=1, le=4096, description="At most.")] = 4096
+    processes_per_node: Annotated[int, Field(ge=1, le=256, description="At most.")] = 256
+    device: Literal["auto", "cpu", "cuda"] | None = None  # default: the spec's
+
+
+class Preparation(Job):
+    """The counts are there once it has succeeded."""
+
+    name: str
+    method: str
+    examples: int | None = None
+    prepared: int | None = None  # entries that its last attempt worked on
+    reused: int | None = None
+    skipped: list[SkippedFile] = []  # the first thousand
+    skipped_count: int | None = None
+
+
 class Evaluation(Job):
     run_id: str | None
     checkpoint_id: str
@@ -242,6 +359,22 @@ class Node(BaseModel):
     gpu_model: str | None
     devices: list[Device]
     seen_at: datetime
+
+
+class Queued(BaseModel):
+    id: str
+    kind: JobKind
+    name: str | None
+    run_id: str | None  # that it works for
+    owner: str
+    resources: dict[str, Any]
+    reason: str | None
+    queued_at: datetime
+
+
+class Caller(BaseModel):
+    name: str
+    role: Role
 
 
 class NewToken(BaseModel, extra="forbid"):

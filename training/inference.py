@@ -9,7 +9,7 @@ from typing import Any
 
 from dalsegno.errors import DalSegnoError
 from dalsegno.journal import ScoreValue
-from dalsegno.model_folders import ASSETS, MANIFEST, Progress, read_manifest, release_spec
+from dalsegno.model_folders import ASSETS, EXPORTED, MANIFEST, Progress, read_manifest, release_spec
 from dalsegno.settings import read_settings
 from dalsegno.store import open_store
 
@@ -51,7 +51,7 @@ def export(folder: Path, target: Path, weights: str = "raw", scores: Mapping[str
     if is_release:
         (target / "provenance.json").write_text(manifest.model_dump_json(indent=2, exclude={"tensor_files"}))
         return
-    manifest.tensor_files = ["model.safetensors"]
-    write_tensors(target / "model.safetensors", {name: Shard(tensor) for name, tensor in opened.weights.items()})
+    manifest.tensor_files = [EXPORTED]
+    write_tensors(target / EXPORTED, {name: Shard(tensor) for name, tensor in opened.weights.items()})
     shutil.copytree(method.assets, target / ASSETS, ignore=shutil.ignore_patterns(INDEX))
     (target / MANIFEST).write_text(manifest.model_dump_json(indent=2))

@@ -116,8 +116,11 @@ class Agent:
         self._is_in_touch = True
         with suppress(OSError):  # a full disk must not end the heartbeats
             (self._folder / "heartbeat").touch()  # for health checks
-        orders = protocol.Orders.model_validate_json(reply).orders
+        told = protocol.Orders.model_validate_json(reply)
+        orders = told.orders
         with self._lock:
+            for attempt_id in told.profiles.keys() & self._supervisors:
+                self._supervisors[attempt_id].profile(told.profiles[attempt_id])
             for attempt_id, order in orders.items():
                 if attempt_id in self._supervisors:
                     self._supervisors[attempt_id].order(order)

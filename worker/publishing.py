@@ -1,4 +1,4 @@
-"""The post-training stage: uploads this node's shards of each checkpoint while training goes on."""
+"""The post-training stage: uploads this node's shards of each checkpoint, and its samples, while training goes on."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dalsegno.journal import Saved, Workspace
+from dalsegno.journal import OnDisk, Profiled, Rendered, Saved, Workspace
 from dalsegno.model_folders import ASSETS
-from dalsegno.protocol import Launch, StoredFile, checkpoint_key
+from dalsegno.protocol import Delivered, Launch, Part, StoredFile, checkpoint_key, profile_key, samples_key
 from dalsegno.store import Store, open_store, sha256
 
 SHARED_FROM = 64 << 20  # bytes: an asset this large, such as a frozen codec, is stored once for the whole run
@@ -27,38 +27,53 @@ class Publisher:
         workspace: Workspace,
         store: Store,
         persist: Persist,
-        commit: Callable[[int, int, list[StoredFile]], object],
+        send: Callable[..., object],
     ) -> None:
-        self._launch, self._workspace, self._store, self._persist, self._commit = (
-            launch,
-            workspace,
-            store,
-            persist,
-            commit,
-        )
-        self._waiting: queue.SimpleQueue[tuple[int, Saved] | None] = queue.SimpleQueue()
+        self._launch, self._workspace, self._store = launch, workspace, store
+        self._persist, self._send = persist, send
+        self._waiting: queue.SimpleQueue[tuple[int, OnDisk] | None] = queue.SimpleQueue()
         self._shared: dict[str, StoredFile] = {}
+        self._published: Counter[int] = Counter()
 
-    def add(self, rank: int, saved: Saved) -> None:
-        self._waiting.put((rank, saved))
+    def add(self, rank: int, record: OnDisk) -> None:
+        self._waiting.put((rank, record))
 
     def close(self) -> None:
         """No more will be added: `run` publishes the rest and returns."""
         self._waiting.put(None)
 
     def run(self) -> None:
-        published: Counter[int] = Counter()
-        while part := self._waiting.get():
-            rank, saved = part
-            folder = self._workspace.checkpoint(saved.step)
-            self._commit(saved.step, rank, [self._upload(folder, path, saved.step) for path in saved.files])
-            published[saved.step] += 1
-            if published[saved.step] == len(self._launch.devices):
-                shutil.rmtree(folder)  # which also tells the ranks that there is room for another
+        while waiting := self._waiting.get():
+            rank, record = waiting
+            if isinstance(record, Saved):
+                self._commit(rank, record)
+            else:
+                self._deliver(rank, record)
 
         results = self._workspace.evaluation
         for stored in open_store(str(results)).list():
             self._persist(partial(self._store.upload, results / stored.key, f"{self._launch.prefix}/{stored.key}"))
+
+    def _commit(self, rank: int, saved: Saved) -> None:
+        folder = self._workspace.checkpoint(saved.step)
+        files = [self._upload(folder, path, saved.step) for path in saved.files]
+        self._send("parts", Part, step=saved.step, rank=rank, files=files)
+        self._published[saved.step] += 1
+        if self._published[saved.step] == len(self._launch.devices):
+            shutil.rmtree(folder)  # which also tells the ranks that there is room for another
+
+    def _deliver(self, rank: int, record: Rendered | Profiled) -> None:
+        if isinstance(record, Rendered):
+            folder, key = self._workspace.samples(record.step), samples_key(self._launch.run_id, record.step)
+            names = [sample.name for sample in record.samples]
+        else:
+            folder, key = self._workspace.profile(record.profile), profile_key(self._launch.run_id, record.profile)
+            names = record.files
+        sizes = {name: (folder / name).stat().st_size for name in names}
+        for name in names:
+            self._persist(partial(self._store.upload, folder / name, f"{key}/{name}"))
+            (folder / name).unlink()
+        self._send("outputs", Delivered, rank=rank, record=record, sizes=sizes)
 
     def _upload(self, folder: Path, path: str, step: int) -> StoredFile:
         if path in self._shared:

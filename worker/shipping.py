@@ -6,7 +6,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable
 
-from dalsegno.journal import Logged, Record, Saved, Workspace, read_record
+from dalsegno.journal import Logged, OnDisk, Record, Workspace, read_record
 from dalsegno.protocol import Chunk, Launch
 
 from .tailing import Tail
@@ -23,10 +23,10 @@ class Shipper:
         launch: Launch,
         workspace: Workspace,
         send: Callable[[list[Chunk]], object],
-        on_saved: Callable[[int, Saved], None],
+        on_files: Callable[[int, OnDisk], None],
     ) -> None:
-        """`on_saved` is called once the API has the record, and with it all of that rank's earlier metrics."""
-        self._send, self._on_saved, self._node_rank = send, on_saved, launch.node_rank
+        """`on_files` is called once the API has the record, and with it all of that rank's earlier metrics."""
+        self._send, self._on_files, self._node_rank = send, on_files, launch.node_rank
         ranks = local_ranks(launch)
         self._journals = {rank: Tail(workspace.journal(rank)) for rank in ranks}
         self._logs: dict[int | None, Tail] = {rank: Tail(workspace.log(rank), LONGEST_LOG_LINE) for rank in ranks}
@@ -72,6 +72,6 @@ class Shipper:
         for chunk in chunks:
             self._sent[chunk.stream] += len(chunk.records)
             for record in chunk.records:
-                if isinstance(record, Saved) and chunk.rank is not None:
-                    self._on_saved(chunk.rank, record)
+                if isinstance(record, OnDisk) and chunk.rank is not None:
+                    self._on_files(chunk.rank, record)
         return sum(len(chunk.records) for chunk in chunks)

@@ -12,6 +12,7 @@ from dalsegno.errors import DataError
 from dalsegno.fetching import mirror
 from dalsegno.journal import RESULT_FILES, Assignment, Baseline, Workspace
 from dalsegno.locations import is_absolute, is_s3
+from dalsegno.model_folders import ASSETS, MANIFEST
 from dalsegno.protocol import STORE_MARKER, Launch, StoredBaseline, StoredCheckpoint
 from dalsegno.settings import Settings
 from dalsegno.store import Store, open_store, sha256
@@ -33,13 +34,20 @@ def stage(launch: Launch, workspace: Workspace, settings: Settings, store: Store
         run_id=launch.run_id,
         spec=launch.spec,
         device=launch.device,
+        step=launch.step,
+        fingerprint=launch.fingerprint,
+        store_url=settings.store_url,
         data_roots=settings.data_roots,
         cache_dir=settings.cache_dir,
         cache_gb=settings.cache_gb,
         tracker_dir=settings.tracker_dir,
     )
-    if launch.checkpoint:
-        assignment.checkpoint = _download(launch.checkpoint, workspace.root / "loaded", store, persist)
+    if checkpoint := launch.checkpoint:
+        if launch.kind == "batch":  # which needs the pinned data, and no weights
+            checkpoint.files = [one for one in checkpoint.files if one.path.split("/")[0] in (MANIFEST, ASSETS)]
+        assignment.checkpoint = _download(checkpoint, workspace.root / "loaded", store, persist)
+    elif parent := launch.spec.get("fork_from"):
+        raise DataError(f"fork_from: the checkpoint {parent} has been deleted")
     if isinstance(launch.init, StoredCheckpoint):
         assignment.init = _download(launch.init, workspace.root / "loaded", store, persist)
     elif launch.init:

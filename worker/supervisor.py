@@ -9,16 +9,17 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dalsegno.errors import ApiError, DalSegnoError
-from dalsegno.journal import Failed, Noted, Sampled, Workspace
-from dalsegno.protocol import Claim, Farewell, Launch, Order, Outcome, Part, Sender, Shipment
+from dalsegno.journal import Failed, Noted, ProfileRequest, Sampled, Workspace
+from dalsegno.protocol import Claim, Farewell, Launch, Order, Outcome, Sender, Shipment
 from dalsegno.settings import Settings
-from dalsegno.store import open_store
+from dalsegno.store import open_store, replacing
 
 from . import devices
 from .link import GaveUp, Link, patiently
@@ -56,6 +57,12 @@ class Supervisor:
         for event in (self._stop, self._kill, self._drop)[: ("stop", "abort", "drop").index(order) + 1]:
             event.set()
 
+    def profile(self, request: ProfileRequest) -> None:
+        """Each heartbeat repeats it until it is done, so a request that comes before the ranks do is not lost."""
+        if self._workspace.assignment.exists():
+            with suppress(OSError), replacing(self._workspace.profile_request) as scratch:
+                scratch.write_text(request.model_dump_json())
+
     def run(self) -> None:
         """When this returns, no process of the attempt is left."""
         try:
@@ -91,7 +98,7 @@ class Supervisor:
             self._workspace,
             self._store,
             partial(patiently, give_up=self._drop, on_outage=note_outage),
-            lambda step, rank, files: self._send("parts", Part, step=step, rank=rank, files=files),
+            self._send,
         )
         shipper = Shipper(
             launch, self._workspace, lambda chunks: self._send("journal", Shipment, chunks=chunks), publisher.add

@@ -1,4 +1,4 @@
-"""What the service says of itself: its health, its methods and its routes."""
+"""What the service says of itself: its health, its figures, its methods and its routes."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 
 from dalsegno import schemas
 from dalsegno.errors import suggest
 from dalsegno.spec import METHODS, spec_class
 
+from .. import auth
 from ..refusals import NotFound
 from ..tables import Clock
-from .inputs import VIEWER, TheService
+from .inputs import VIEWER, Secret, TheService
 
 router = APIRouter(tags=["about"])
 log = logging.getLogger("dalsegno.api")
@@ -48,6 +51,17 @@ def readiness(service: TheService, response: Response) -> schemas.Readiness:
 @router.get("/openapi.json", dependencies=[VIEWER], include_in_schema=False)
 def openapi(request: Request) -> dict[str, Any]:
     return request.app.openapi()
+
+
+@router.get("/metrics", dependencies=[VIEWER], response_class=PlainTextResponse)
+def prometheus_metrics(request: Request) -> Response:
+    return Response(generate_latest(request.app.state.monitor.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/me")
+def get_caller(service: TheService, secret: Secret) -> schemas.Caller:
+    with service.database.reading() as session:
+        return schemas.Caller.model_validate(vars(auth.authorize(session, secret, "viewer")))
 
 
 @router.get("/methods", dependencies=[VIEWER])

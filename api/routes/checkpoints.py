@@ -16,7 +16,7 @@ from .. import aliases, checkpoints, jobs, registration, views
 from ..refusals import NotFound
 from ..service import Service
 from ..tables import Alias, AliasMove, Checkpoint
-from .downloads import download
+from .downloads import Range, download
 from .inputs import MEMBER, VIEWER, Member, Paging, TheService
 
 router = APIRouter(tags=["checkpoints"], dependencies=[VIEWER])
@@ -47,14 +47,14 @@ def get_checkpoint(service: TheService, ref: str) -> schemas.Checkpoint:
 
 
 @router.get("/checkpoints/{ref}/files/{path:path}")
-def get_checkpoint_file(service: TheService, ref: str, path: str) -> StreamingResponse:
+def get_checkpoint_file(service: TheService, ref: str, path: str, range: Range = None) -> StreamingResponse:
     with service.database.reading() as session:
         stored = checkpoints.stored(checkpoints.find(session, ref))
     key = next((file.key for file in stored.files if file.path == path), None)
     store = open_store(stored.origin) if stored.origin else service.store
     if key is None or (stored.origin and not within(store.uri(key), service.settings.data_roots)):
         raise NotFound(f"checkpoint {ref} has no file '{path}'")
-    return download(store, key, "application/octet-stream")
+    return download(store, key, "application/octet-stream", range)
 
 
 @router.put("/checkpoints/{ref}/pin", dependencies=[MEMBER])

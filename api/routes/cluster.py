@@ -1,4 +1,4 @@
-"""Nodes, and the probe that checks them together."""
+"""Nodes, the queue for them, and the probe that checks them together."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from dalsegno.protocol import STORE_MARKER
 from dalsegno.spec.run import Resources
 
 from .. import controls, jobs, leases, views
+from ..placing import BRIEF
 from ..refusals import Conflict, NotFound
-from ..tables import Attempt, Event, Hold, Node
+from ..tables import Attempt, Event, Hold, Job, Node
 from .inputs import ADMIN, VIEWER, Admin, Paging, TheService
 
 router = APIRouter(tags=["cluster"], dependencies=[VIEWER])
@@ -35,6 +36,20 @@ def list_nodes(service: TheService, paging: Paging) -> schemas.Page[schemas.Node
     with service.database.reading() as session:
         holders = _holders(session)
         return paging.page(session, select(Node), Node.name, lambda node: views.node(node, holders))
+
+
+@router.get("/queue")
+def list_queue(service: TheService, paging: Paging) -> schemas.Page[schemas.Queued]:
+    """The jobs of every kind that wait, in the order in which they are offered devices."""
+    order = (Job.resources["priority"].as_integer().desc(), Job.kind.in_(BRIEF).desc(), Job.queued_at, Job.number)
+    query = select(*(getattr(Job, field) for field in schemas.Queued.model_fields)).where(Job.state == "queued")
+    with service.database.reading() as session:
+        return paging.by_position(
+            lambda offset, count: (
+                schemas.Queued(**row._asdict())
+                for row in session.execute(query.order_by(*order).offset(offset).limit(count))
+            )
+        )
 
 
 @router.post("/nodes/{name}/drain")

@@ -12,7 +12,7 @@ from dalsegno import schemas
 from .. import controls, evaluations, jobs, views
 from ..refusals import NotFound
 from ..tables import Attempt, Job
-from .downloads import download
+from .downloads import Range, download
 from .inputs import VIEWER, IdempotencyKey, Member, Paging, TheService
 
 router = APIRouter(prefix="/evaluations", tags=["evaluations"], dependencies=[VIEWER])
@@ -58,11 +58,11 @@ def cancel_evaluation(service: TheService, who: Member, evaluation_id: str) -> s
 
 
 @router.get("/{evaluation_id}/samples/{name}")
-def get_sample(service: TheService, evaluation_id: str, name: str) -> StreamingResponse:
+def get_sample(service: TheService, evaluation_id: str, name: str, range: Range = None) -> StreamingResponse:
     with service.database.reading() as session:
         job = jobs.find(session, "evaluation", evaluation_id)
-        sample = next((sample for sample in views.evaluation(job).samples if sample.name == name), None)
+        sample = next((sample for sample in views.samples(job) if sample.name == name), None)
         if sample is None:
             raise NotFound(f"evaluation {evaluation_id} has no sample '{name}'")
         key = f"{job.attempts[-1].prefix}/samples/{name}"
-    return download(service.store, key, sample.media_type)
+    return download(service.store, key, sample.media_type, range)

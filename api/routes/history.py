@@ -11,7 +11,7 @@ from dalsegno import schemas
 from dalsegno.errors import Problem, SpecError
 from dalsegno.journal import JobKind
 
-from .. import jobs, metrics
+from .. import jobs, metrics, views
 from ..tables import Event, LogLine
 from .inputs import MEMBER, VIEWER, Paging, TheService, whole_number
 
@@ -48,23 +48,30 @@ def add_metrics(service: TheService, run_id: str, body: schemas.NewMetrics) -> s
 
 
 def _add_logs_and_events(kind: JobKind) -> None:
-    @router.get(f"/{kind}s/{{job_id}}/logs", tags=[f"{kind}s"], name=f"get_{kind}_logs")
+    collection = schemas.COLLECTIONS[kind]
+
+    @router.get(f"/{collection}/{{job_id}}/logs", tags=[collection], name=f"get_{kind}_logs")
     def logs(
-        service: TheService, job_id: str, paging: Paging, attempt: Bounded = None, rank: Bounded = None
+        service: TheService,
+        job_id: str,
+        paging: Paging,
+        attempt: Bounded = None,
+        rank: Bounded = None,
+        newest_first: bool = False,
     ) -> schemas.Page[schemas.LogLine]:
         equal = {"job_id": job_id, "attempt": attempt, "rank": rank}
         query = select(LogLine).filter_by(**{column: value for column, value in equal.items() if value is not None})
         with service.database.reading() as session:
             jobs.find(session, kind, job_id)
-            return paging.page(session, query, LogLine.id, lambda row: schemas.LogLine.model_validate(vars(row)))
+            return paging.page(session, query, LogLine.id, views.log_line, newest_first=newest_first)
 
-    @router.get(f"/{kind}s/{{job_id}}/events", tags=[f"{kind}s"], name=f"get_{kind}_events")
+    @router.get(f"/{collection}/{{job_id}}/events", tags=[collection], name=f"get_{kind}_events")
     def events(service: TheService, job_id: str, paging: Paging) -> schemas.Page[schemas.Event]:
         query = select(Event).filter_by(job_id=job_id)
         with service.database.reading() as session:
             jobs.find(session, kind, job_id)
-            return paging.page(session, query, Event.id, lambda row: schemas.Event.model_validate(vars(row)))
+            return paging.page(session, query, Event.id, views.event)
 
 
-_add_logs_and_events("run")
-_add_logs_and_events("evaluation")
+for _kind in ("run", "evaluation", "preparation", "batch"):
+    _add_logs_and_events(_kind)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
-from fastapi import Depends, Header, Query, Request
+from fastapi import Depends, Header, Path, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
@@ -15,9 +15,11 @@ from dalsegno.errors import Problem, SpecError
 from dalsegno.schemas import Page, Role
 
 from .. import auth
+from ..refusals import Forbidden
 from ..service import Service
 
 Item = TypeVar("Item")
+COOKIE = "dalsegno_token"
 _bearer = HTTPBearer(auto_error=False)
 
 
@@ -28,10 +30,25 @@ async def _service(request: Request) -> Service:
 TheService = Annotated[Service, Depends(_service)]
 
 
+async def _secret(
+    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+) -> str | None:
+    """A browser sends the cookie with any page's request, but lets only our own pages add a header to it."""
+    if bearer:
+        return bearer.credentials
+    cookie = request.cookies.get(COOKIE)
+    if cookie and request.method not in ("GET", "HEAD") and request.headers.get("x-requested-with") != "dalsegno":
+        raise Forbidden("with the sign-in cookie, a change also needs the header 'X-Requested-With: dalsegno'")
+    return cookie
+
+
+Secret = Annotated[str | None, Depends(_secret)]
+
+
 def _caller(role: Role) -> Any:
-    def name(service: TheService, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]) -> str:
+    def name(service: TheService, secret: Secret) -> str:
         with service.database.reading() as session:
-            return auth.authorize(session, bearer.credentials if bearer else None, role).name
+            return auth.authorize(session, secret, role).name
 
     return Depends(name)
 
@@ -39,6 +56,7 @@ def _caller(role: Role) -> Any:
 VIEWER, MEMBER, WORKER, ADMIN = _caller("viewer"), _caller("member"), _caller("worker"), _caller("admin")
 Member = Annotated[str, MEMBER]
 Admin = Annotated[str, ADMIN]
+StepInPath = Annotated[int, Path(ge=0, le=2**53)]
 IdempotencyKey = Annotated[str | None, Header(max_length=255, description="Repeating it gives the same result.")]
 
 
@@ -63,6 +81,13 @@ class _Paging:
         rows = session.scalars(query.order_by(key.desc() if newest_first else key).limit(self.limit + 1)).all()
         more = str(getattr(rows[-2], key.key)) if len(rows) > self.limit else None
         return Page(items=[show(row) for row in rows[: self.limit]], next_cursor=more)
+
+    def by_position(self, fetch: Callable[[int, int], Iterable[Item]]) -> Page[Item]:
+        """For an order that has no unique key. `fetch` takes an offset and a count."""
+        offset = 0 if self.cursor is None else whole_number(self.cursor)
+        items = list(fetch(offset, self.limit + 1))
+        more = str(offset + self.limit) if len(items) > self.limit else None
+        return Page(items=items[: self.limit], next_cursor=more)
 
 
 Paging = Annotated[_Paging, Depends()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
@@ -11,7 +12,7 @@ from sqlalchemy.orm import selectinload
 from dalsegno import documents, schemas
 from dalsegno.errors import DalSegnoError, Problem, SpecError
 
-from .. import controls, jobs, submissions, views
+from .. import controls, jobs, standings, submissions, views
 from ..tables import Attempt, Job, Tag
 from .inputs import MEMBER, VIEWER, IdempotencyKey, Member, Paging, TheService
 
@@ -22,6 +23,10 @@ _SPEC_BODY = {
     "description": "A run spec; `GET /methods/{name}` has its schema.",
     "content": {media: {"schema": {"type": "object"}} for media in ("application/json", "application/yaml")},
 }
+_SORT = (
+    "`created`, `name`, `state`, `method`, `step` or a metric, from the least; a score or `primary`, from the best. "
+    "A `-` before it reverses the order. Default: newest first."
+)
 
 
 async def _spec_bytes(request: Request) -> bytes:
@@ -54,13 +59,7 @@ def submit_run(
             return views.run(job)
     examined = submissions.examine(service.database, document, service.settings.data_roots)
     if dry_run:
-        spec, warnings = examined.resolved
-        return schemas.DryRun(
-            spec=spec.model_dump(mode="json"),
-            warnings=list(map(str, warnings)),
-            parameters=spec.parameter_count(),
-            global_batch=spec.train.micro_batches * spec.train.micro_batch_size,
-        )
+        return examined.dry_run()
     with service.deciding() as session:
         if not (job := jobs.repeated(session, "run", owner, idempotency_key, document)):
             job = submissions.create(session, document, examined, owner, idempotency_key)
@@ -78,6 +77,7 @@ def list_runs(
     owner: str | None = None,
     tag: Annotated[list[str] | None, Query(max_length=50)] = None,
     q: Annotated[str | None, Query(description="Part of a name or id.")] = None,
+    sort: Annotated[str | None, Query(max_length=251, description=_SORT)] = None,
 ) -> schemas.Page[schemas.Run]:
     equal = {"kind": "run", "method": method, "project": project, "owner": owner}
     query = select(Job).filter_by(**{column: value for column, value in equal.items() if value is not None})
@@ -88,14 +88,33 @@ def list_runs(
     if q:
         query = query.where(or_(Job.name.icontains(q, autoescape=True), Job.id.icontains(q, autoescape=True)))
     query = query.options(selectinload(Job.attempts).selectinload(Attempt.placements), selectinload(Job.series))
+    show = partial(views.run, in_list=True)
     with service.database.reading() as session:
-        return paging.page(session, query, Job.number, lambda job: views.run(job, in_list=True), newest_first=True)
+        if not sort:
+            return paging.page(session, query, Job.number, show, newest_first=True)
+        query = standings.in_order(session, query, sort)
+        return paging.by_position(lambda offset, count: map(show, session.scalars(query.offset(offset).limit(count))))
+
+
+@router.post("/cancel")
+def cancel_tagged_runs(service: TheService, who: Member, body: schemas.Tagged) -> schemas.Page[schemas.Run]:
+    """Answers with those that had not ended."""
+    with service.deciding() as session:
+        cancelled = controls.cancel_tagged(session, body.tag, who)
+        return schemas.Page(items=[views.run(job, in_list=True) for job in cancelled])
 
 
 @router.get("/{run_id}")
 def get_run(service: TheService, run_id: str) -> schemas.Run:
     with service.database.reading() as session:
         return views.run(jobs.find(session, "run", run_id))
+
+
+@router.patch("/{run_id}", dependencies=[MEMBER])
+def edit_run(service: TheService, run_id: str, body: schemas.RunChanges) -> schemas.Run:
+    with service.database.deciding() as session:
+        controls.edit(session, job := jobs.find(session, "run", run_id), body)
+        return views.run(job)
 
 
 @router.post("/{run_id}/cancel")
@@ -115,7 +134,7 @@ def pause_run(service: TheService, who: Member, run_id: str) -> schemas.Run:
 @router.post("/{run_id}/resume")
 def resume_run(service: TheService, who: Member, run_id: str, body: schemas.Resumption | None = None) -> schemas.Run:
     with service.deciding() as session:
-        controls.resume(session, job := jobs.find(session, "run", run_id), who, body.resources if body else None)
+        controls.resume(session, job := jobs.find(session, "run", run_id), who, body or schemas.Resumption())
         return views.run(job)
 
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from dalsegno import protocol
 from dalsegno.spec import restore
 
-from .. import attempts, ingest, jobs, leases, submissions
+from .. import attempts, ingest, jobs, leases, outputs, submissions
 from ..refusals import Conflict
 from ..tables import Job
 from .inputs import WORKER, TheService
@@ -27,7 +27,8 @@ def register(service: TheService, message: protocol.Registration) -> protocol.We
 @router.post("/heartbeat")
 def heartbeat(service: TheService, message: protocol.Heartbeat) -> protocol.Orders:
     with service.deciding() if message.gone else service.database.recording() as session:
-        return protocol.Orders(orders=leases.heartbeat(session, message))
+        orders = leases.heartbeat(session, message)
+        return protocol.Orders(orders=orders, profiles=outputs.wanted_profiles(session, message.supervising))
 
 
 def _unchecked(session: Session, job_id: str) -> Job:
@@ -66,6 +67,12 @@ def ship(service: TheService, attempt_id: str, message: protocol.Shipment) -> No
 def commit_part(service: TheService, attempt_id: str, message: protocol.Part) -> None:
     with service.deciding() as session:
         ingest.take_part(session, attempt_id, message)
+
+
+@router.post("/attempts/{attempt_id}/outputs", status_code=204)
+def deliver(service: TheService, attempt_id: str, message: protocol.Delivered) -> None:
+    with service.database.deciding() as session:
+        outputs.take(session, attempt_id, message)
 
 
 @router.post("/attempts/{attempt_id}/finish", status_code=204)

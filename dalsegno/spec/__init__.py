@@ -1,5 +1,6 @@
 """The run spec: its sections, the methods' own options and presets, and its checks."""
 
+from .forks import Parent, rates_at_join, resolve_fork
 from .registry import METHODS, spec_class
 from .resolution import Origin, Resolved, anchor, locations, read_spec, resolve, restore
 from .run import RunSpec
@@ -7,12 +8,15 @@ from .run import RunSpec
 __all__ = [
     "METHODS",
     "Origin",
+    "Parent",
     "Resolved",
     "RunSpec",
     "anchor",
     "locations",
+    "rates_at_join",
     "read_spec",
     "resolve",
+    "resolve_fork",
     "restore",
     "spec_class",
 ]

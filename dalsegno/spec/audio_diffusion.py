@@ -61,6 +61,7 @@ class Spec(RunSpec):
     adjustable = frozenset(
         {"freeze_pads", "codec.name", "codec.subfolder", "text.tokenizer", "semantic.encoder", "semantic.centroids"}
     )
+    unforkable = frozenset({"objective.loss", "objective.reference_free"})
     scores: ClassVar[dict[str, Score]] = {
         "denoising_error": Score("Mean squared error on the chosen audio, with fixed noise at five times.", "lowest"),
         "preference_accuracy": Score(

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from .options import Location, NameOrLocation, Natural, NonNegative, Options, Positive, Share, Word
-from .run import Data, Samples
+from .run import Data, Request, Samples
 
 Size = Annotated[int, Field(ge=1, le=65536)]
 Length = Annotated[int, Field(ge=0, le=65536)]
@@ -176,7 +176,10 @@ class Previews(Samples):
     """Clips that are generated and decoded for the mel and STFT distances."""
 
 
-class Generation(Options):
+class Generation(Request):
+    suffix = ".wav"
+    paths = frozenset({"semantic", "context", "infill", "stem"})
+
     prompt: str | None = None
     """The text or lyrics."""
     seconds: Annotated[float, Field(gt=0, le=3600)] | None = None

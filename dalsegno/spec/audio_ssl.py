@@ -138,6 +138,7 @@ def _for_cpu(width: int, depth: int, heads: int) -> dict[str, Any]:
 class Spec(RunSpec):
     summary = "A self-supervised music encoder: a student and a teacher over masked spectrograms (PupuM2D)."
     adjustable = frozenset({"clip_frames", "drop_path", "drop_path_uniform"})
+    forkable = frozenset(f"model.{field}" for field in adjustable)
     scores: ClassVar[dict[str, Score]] = {
         "retrieval": Score("Mean average precision at finding a clip's own track among all clips.", "highest"),
         "probe_accuracy": Score("Of a linear probe on files that it was not fitted on; needs labels.", "highest"),

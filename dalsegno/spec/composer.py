@@ -10,7 +10,7 @@ from pydantic import Field
 
 from ..errors import Problem
 from .options import Count, Label, NameOrLocation, Natural, NonNegative, Options, Positive, Share
-from .run import Data, Optimizer, RunSpec, Samples, Score
+from .run import Data, Optimizer, Request, RunSpec, Samples, Score
 
 MANIFEST_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 # Sizes that the tokenizer and the model fix, stated here so that a spec can be checked without either.
@@ -103,7 +103,10 @@ class Pieces(Samples):
     """Most training files that are searched for copied passages and counted for the bigram model; null for all."""
 
 
-class Generation(Options):
+class Generation(Request):
+    suffix = ".mid"
+    paths = frozenset({"midi"})
+
     prompt: str = ""
     """What to compose, for a model of the `text` target."""
     midi: str | None = None
@@ -144,6 +147,7 @@ class Spec(RunSpec):
     adjustable = frozenset(
         {"target", "dropout", "sequence_length", "text_encoder", "caption_tokens", "cross_attention", "initial_gate"}
     )
+    forkable = frozenset({"model.dropout", "data.augment", "data.packing"})
     generation = Generation
     scores: ClassVar[dict[str, Score]] = {
         "nll_per_note": Score("Negative log-likelihood of the held-out pieces, in nats a note.", "lowest"),

@@ -12,7 +12,7 @@ from ..documents import flatten, merge
 from ..errors import Problem, SpecError, suggest
 from ..locations import absolute, is_absolute
 from .options import PathKind, path_fields, validate
-from .registry import spec_class
+from .registry import METHODS, spec_class
 from .run import RunSpec
 
 
@@ -34,8 +34,7 @@ def resolve(document: Any, origin: Origin | None = None) -> Resolved:
     if not isinstance(document, dict):
         raise SpecError(Problem("", "a spec is a section of keys and values, such as 'method: audio_ssl'"))
     kind = spec_class(document.get("method"))
-    # A section with nothing under it, as when all its lines are commented out, says nothing.
-    document = {key: value for key, value in document.items() if value is not None or key not in kind.model_fields}
+    document = without_empty_sections(document)
     name = document.get("preset", "tiny")
     if not isinstance(name, str) or name not in kind.presets:
         raise SpecError(Problem("preset", f"no preset {name!r:.60}; {suggest(str(name), kind.presets)}"))
@@ -63,6 +62,11 @@ def resolve(document: Any, origin: Origin | None = None) -> Resolved:
     return Resolved(spec, warnings)
 
 
+def without_empty_sections(document: dict[str, Any]) -> dict[str, Any]:
+    """A section with nothing under it, as when all its lines are commented out, says nothing."""
+    return {key: value for key, value in document.items() if value is not None or key not in RunSpec.model_fields}
+
+
 def restore(stored: dict[str, Any]) -> RunSpec:
     """A spec that was resolved before, from the database or a checkpoint."""
     return validate(spec_class(stored.get("method")), stored)
@@ -71,7 +75,7 @@ def restore(stored: dict[str, Any]) -> RunSpec:
 def read_spec(path: Path, assignments: list[str] | None = None) -> dict[str, Any]:
     """A spec file with `--set` applied. Its paths start at its folder; those of `--set` start here."""
     document = documents.read(path)
-    if "method" in document:
+    if "method" in document or "fork_from" in document:
         document = anchor(document, path.absolute().parent)
     documents.assign(document, assignments or [])
     return anchor(document, Path.cwd())
@@ -80,7 +84,9 @@ def read_spec(path: Path, assignments: list[str] | None = None) -> dict[str, Any
 def anchor(document: dict[str, Any], base: Path) -> dict[str, Any]:
     """A copy whose relative paths start at `base`. What may be a name stays one unless such a path exists."""
     document = copy.deepcopy(document)
-    for found in path_fields(spec_class(document.get("method")), document):
+    is_bare_fork = document.get("fork_from") and document.get("method") is None  # the parent's may be any
+    kinds = map(spec_class, METHODS if is_bare_fork else [document.get("method")])
+    for found in (found for kind in kinds for found in path_fields(kind, document)):
         place = absolute(found.value, base)
         if found.value and (found.kind is PathKind.ALWAYS or found.value[0] in ".~" or Path(place).exists()):
             found.holder[found.key] = place
@@ -88,8 +94,9 @@ def anchor(document: dict[str, Any], base: Path) -> dict[str, Any]:
 
 
 def locations(spec: RunSpec) -> dict[str, str]:
-    """Every path and URI in the spec, by field."""
-    found = path_fields(type(spec), spec.model_dump(mode="json"))
+    """Every path and URI that the run reads, by field."""
+    history = {"init_from"} if spec.fork_from else set()  # of which the checkpoint has all that is needed
+    found = path_fields(type(spec), spec.model_dump(mode="json", exclude=history))
     return {_source_field(spec, item.field): item.value for item in found if is_absolute(item.value)}
 
 

@@ -147,6 +147,8 @@ class Train(Options):
     """Compute threads a rank. They affect rounding, so they belong to the spec."""
     loader_workers: Annotated[int, Field(ge=1, le=256)] = 2
     """Threads a rank that prepare data and load it ahead of the step."""
+    debug: bool = False
+    """Log each attempt's first batches, decoded, and the gradient norm of each module as `grad_norm/MODULE`."""
     max_skipped_steps: Count = 10
     """The run fails after this many steps in a row with a non-finite loss or gradient."""
 
@@ -158,10 +160,10 @@ class Train(Options):
 
 
 class Samples(Options):
-    every_steps: None = None
-    """Reserved: samples are made only by evaluations so far."""
+    every_steps: Count | None = None
+    """Also render them this often while training, on the run's own ranks, from `evaluation.weights`."""
     count: Annotated[int, Field(ge=0, le=256)] = 4
-    """Samples that an evaluation renders."""
+    """Samples that are rendered at a time. Their prompts and seeds are fixed."""
 
 
 class Checkpoint(Options):
@@ -229,6 +231,13 @@ class Evaluation(Options):
     resources: EvaluationResources = Field(default_factory=EvaluationResources)
 
 
+class Request(Options):
+    """What a model is asked to generate."""
+
+    suffix: ClassVar[str]  # of the files that it writes, unless told otherwise
+    paths: ClassVar[frozenset[str]]  # the options that may name a file
+
+
 class Score(NamedTuple):
     description: str
     better: Literal["lowest", "highest"] | None  # None: it describes, and neither end is good
@@ -242,8 +251,11 @@ class RunSpec(Options):
     scores: ClassVar[dict[str, Score]]
     # Fields of `model` that may differ from those of the model in `init_from`.
     adjustable: ClassVar[frozenset[str]] = frozenset()
+    # A fork may change all but the model and the data. These fields and sections are the method's exceptions.
+    forkable: ClassVar[frozenset[str]] = frozenset()
+    unforkable: ClassVar[frozenset[str]] = frozenset()
     # The options of `dalsegno generate`, for a method that generates.
-    generation: ClassVar[type[Options] | None] = None
+    generation: ClassVar[type[Request] | None] = None
 
     name: Label | None = None
     """What lists call the run. Default: the method and preset."""
@@ -261,8 +273,8 @@ class RunSpec(Options):
     """Weights to start from: a checkpoint reference, or the folder or URI of an exported or released model."""
     init_weights: Word = "raw"
     """Which weights of `init_from`: `raw`, or the name of an EMA."""
-    fork_from: None = None
-    """Reserved: forks are not supported yet."""
+    fork_from: NameOrLocation | None = None
+    """A checkpoint to go on from, with its optimizer, step and data. Its spec takes the place of the preset."""
     data: Data
     model: Options
     objective: Options
@@ -349,6 +361,8 @@ class RunSpec(Options):
             )
         if self.gate_rules() and self.evaluation.when == "never":
             yield Problem("evaluation.when", "it is never, so the gate applies only to evaluations that you ask for")
+        if steps and (self.samples.every_steps or 0) > steps:
+            yield Problem("samples.every_steps", f"the run ends after {steps} steps, before the first of them")
         if steps and self.optimizer.warmup_steps >= steps:
             yield Problem("optimizer.warmup_steps", f"the run ends after {steps} steps, still warming up")
         for index, ema in enumerate(self.emas):

@@ -13,7 +13,7 @@ from ..errors import Problem
 from ..store import Store
 from . import tts_release
 from .options import Count, Label, NameOrLocation, Natural, NonNegative, Options, PathKind, Positive, Share
-from .run import Data, Evaluation, Optimizer, RunSpec, Score, Source, Train, name_sources
+from .run import Data, Evaluation, Optimizer, Request, RunSpec, Score, Source, Train, name_sources
 
 Size = Annotated[int, Field(ge=1, le=65536)]
 Layout = Literal["basic", "interleave"]
@@ -148,7 +148,10 @@ class SpeechEvaluation(Evaluation):
     """The language that it is told to hear, such as `en`. Default: it guesses for each clip."""
 
 
-class Generation(Options):
+class Generation(Request):
+    suffix = ".wav"
+    paths = frozenset({"voice"})
+
     text: str
     """What to say."""
     voice: Path | None = None
@@ -205,6 +208,8 @@ _BEST = {
 class Spec(RunSpec):
     summary = "Text to speech: a language model whose flow head draws continuous audio latents (dots.tts)."
     adjustable = frozenset({"cfg_droprate", "xvec_drop_rate"})
+    forkable = frozenset({"model.cfg_droprate", "model.xvec_drop_rate"})
+    unforkable = frozenset({"train.freeze"})
     generation = Generation
     scores: ClassVar[dict[str, Score]] = {
         "flow_loss": Score("Squared error of the flow head's velocity on held-out clips, with fixed draws.", "lowest"),

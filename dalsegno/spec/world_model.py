@@ -12,7 +12,7 @@ from ..errors import Problem
 from ..store import Store
 from . import run, world_model_release
 from .options import Count, Label, Location, NameOrLocation, Natural, NonNegative, Options, Positive, Share
-from .run import RunSpec, Score
+from .run import Request, RunSpec, Score
 
 Depth = Annotated[int, Field(ge=1, le=256)]
 Size = Annotated[int, Field(ge=1, le=65536)]
@@ -143,7 +143,10 @@ class Evaluation(run.Evaluation):
     """Rollouts under random actions, for each window's `delta_psnr`."""
 
 
-class Generation(Options):
+class Generation(Request):
+    suffix = ".webm"
+    paths = frozenset({"prompt", "actions", "vae"})
+
     prompt: str
     """A video or an image to start from, or an .npy of latents."""
     actions: str
@@ -230,6 +233,7 @@ class Spec(RunSpec):
         {"prompt_frames", "vae", "image_size", "dropout", "predict_actions"}
         | {f"sampling.{field}" for field in Sampling.model_fields}
     )
+    forkable = frozenset({"model.dropout", "model.prompt_frames", "model.sampling", "data.temperature", "data.overlap"})
     generation = Generation
     scores: ClassVar[dict[str, Score]] = {
         **_rollout_scores("", "from the prompt and the model's own frames", "the prompt's last frame"),

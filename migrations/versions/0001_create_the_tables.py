@@ -10,6 +10,7 @@ SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def upgrade() -> None:
+
     op.create_table(
         "alias_moves",
         sa.Column("id", SERIAL, nullable=False),
@@ -62,6 +63,9 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=True),
         sa.Column("method", sa.Text(), nullable=True),
         sa.Column("project", sa.Text(), nullable=True),
+        sa.Column("primary_score", sa.Text(), nullable=True),
+        sa.Column("notes", sa.Text(), nullable=False),
+        sa.Column("forked_from", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("warnings", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("step", sa.BigInteger(), nullable=False),
         sa.Column("total_steps", sa.BigInteger(), nullable=True),
@@ -69,12 +73,15 @@ def upgrade() -> None:
         sa.Column("trainable_parameters", sa.BigInteger(), nullable=True),
         sa.Column("data", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("sparkline", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("scores", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("scored_step", sa.BigInteger(), nullable=False),
         sa.Column("run_id", sa.Text(), nullable=True),
         sa.Column("automatic", sa.Boolean(), nullable=False),
         sa.Column("result", sa.JSON(none_as_null=True), nullable=True),
         sa.CheckConstraint(
             "state IN ('queued', 'starting', 'running', 'publishing', 'paused', 'succeeded', 'failed', 'cancelled')",
-            name=op.f("ck_jobs_state"),
+            name="ck_jobs_state",
         ),
         sa.ForeignKeyConstraint(["run_id"], ["jobs.id"], name="fk_jobs_run_id", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("number", name="pk_jobs"),
@@ -202,6 +209,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("job_id", "revision", name="pk_rewinds"),
     )
     op.create_table(
+        "samples",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("step", sa.BigInteger(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("media_type", sa.Text(), nullable=False),
+        sa.Column("caption", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_samples_job_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("job_id", "step", "name", name="pk_samples"),
+    )
+    op.create_table(
         "series",
         sa.Column("id", SERIAL, nullable=False),
         sa.Column("job_id", sa.Text(), nullable=False),
@@ -214,6 +231,14 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_series_job_id", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id", name="pk_series"),
         sa.UniqueConstraint("job_id", "name", name="uq_series_job_id_name"),
+    )
+    op.create_table(
+        "standings",
+        sa.Column("job_id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("demerit", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_standings_job_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("job_id", "name", name="pk_standings"),
     )
     op.create_table(
         "tags",
@@ -303,6 +328,23 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("series_id", "step", name="pk_points"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "profiles",
+        sa.Column("number", SERIAL, nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("attempt_id", sa.Text(), nullable=False),
+        sa.Column("steps", sa.BigInteger(), nullable=False),
+        sa.Column("first_step", sa.BigInteger(), nullable=True),
+        sa.Column("last_step", sa.BigInteger(), nullable=True),
+        sa.Column("parts", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("is_complete", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["attempt_id"], ["attempts.id"], name="fk_profiles_attempt_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("number", name="pk_profiles"),
+        sa.UniqueConstraint("id", name="uq_profiles_id"),
+    )
+    op.create_index("ix_profiles_attempt_id", "profiles", ["attempt_id"])
+
     op.create_table(
         "streams",
         sa.Column("attempt_id", sa.Text(), nullable=False),

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from dalsegno.journal import SourceReport
+from dalsegno.schedules import progress
 
 from ..data.corpus import Corpus
 from ..data.datasets import AnyDataset, Slot
 from ..data.order import Pick, TrainingOrder, validation_picks
 from ..seeds import seed_of
 from .method import AnyMethod
-from .schedules import progress
 from .world import World
 
 

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from dalsegno.schedules import ema_decay
+
 from .method import AnyMethod, Group
 from .replica import Replica, local
-from .schedules import ema_decay
 from .tensors import Shard
 
 

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dalsegno import schedules
 from dalsegno.model_folders import Progress
 
 from ..data.datasets import AnyDataset
-from . import loss_scale, schedules
+from . import loss_scale
 from .building import seed_torch
 from .feed import Feed, MicroBatch, map_tensors
 from .flops import peak_flops

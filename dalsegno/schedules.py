@@ -1,8 +1,12 @@
 """Schedules are functions of the step, so they need no state. Step 1 is the first update."""
 
-import math
+from __future__ import annotations
 
-from dalsegno.spec.run import Ema, Optimizer
+import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .spec.run import Ema, Optimizer
 
 
 def progress(step: int, horizon: int) -> float:

@@ -1,0 +1,89 @@
+"""What Prometheus scrapes. The cluster's figures come from the database, so every replica gives the same."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from sqlalchemy import func, select
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from dalsegno.journal import JobKind
+from dalsegno.schemas import State
+
+from .database import Database
+from .tables import Hold, Job, Node, now
+
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+class _Cluster(Collector):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        by_state = select(Job.state, func.count()).where(Job.kind == "run").group_by(Job.state)
+        by_kind = select(Job.kind, func.count(), func.min(Job.queued_at)).where(Job.state == "queued")
+        by_node = select(Hold.node, Hold.kind, func.count()).group_by(Hold.node, Hold.kind)
+        with self._database.reading() as session:
+            runs = dict(session.execute(by_state).tuples().all())
+            queue = {kind: (count, since) for kind, count, since in session.execute(by_kind.group_by(Job.kind))}
+            held = {(node, kind): count for node, kind, count in session.execute(by_node)}
+            nodes = session.scalars(select(Node)).all()
+
+        states = GaugeMetricFamily("dalsegno_runs", "Runs by state.", labels=["state"])
+        for state in get_args(State):
+            states.add_metric([state], runs.get(state, 0))
+        depth = GaugeMetricFamily("dalsegno_queue_depth", "Jobs that wait.", labels=["kind"])
+        wait = GaugeMetricFamily("dalsegno_queue_wait_seconds", "Since the oldest of them queued.", labels=["kind"])
+        for kind in get_args(JobKind):
+            count, since = queue.get(kind, (0, None))
+            depth.add_metric([kind], count)
+            wait.add_metric([kind], (now() - since).total_seconds() if since else 0)
+        ready = GaugeMetricFamily("dalsegno_node_ready", "1 if the node takes jobs.", labels=["node"])
+        devices = GaugeMetricFamily("dalsegno_devices", "GPUs and CPU slots.", labels=["node", "kind"])
+        used = GaugeMetricFamily("dalsegno_devices_held", "Those that a job holds.", labels=["node", "kind"])
+        for node in nodes:
+            ready.add_metric([node.name], node.state == "ready" and not node.draining)
+            for kind, count in (("cuda", node.gpus), ("cpu", node.slots)):
+                devices.add_metric([node.name, kind], count)
+                used.add_metric([node.name, kind], held.get((node.name, kind), 0))
+        yield from (states, depth, wait, ready, devices, used)
+
+
+class Monitor:
+    def __init__(self, database: Database) -> None:
+        self.registry = CollectorRegistry()
+        self.registry.register(_Cluster(database))
+        ProcessCollector(registry=self.registry)
+        self.latency = Histogram(
+            "dalsegno_request_seconds",
+            "Until this replica began its reply.",
+            ["method", "route", "status"],
+            registry=self.registry,
+            buckets=SECONDS,
+        )
+
+
+class Timed:
+    """Labels go by the route's pattern, so that no caller can make new series."""
+
+    def __init__(self, app: ASGIApp, monitor: Monitor) -> None:
+        self._app, self._latency = app, monitor.latency
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+
+        async def timed(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = scope.get("route")
+                is_known = scope["method"] in getattr(route, "methods", ())
+                labels = (scope["method"], route.path) if route and is_known else ("other", "other")
+                self._latency.labels(*labels, message["status"]).observe(time.perf_counter() - began)
+            await send(message)
+
+        await self._app(scope, receive, timed)

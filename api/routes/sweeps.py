@@ -1,0 +1,34 @@
+"""Submitting a grid of runs."""
+
+from __future__ import annotations
+
+from fastapi import APIRouter, Response
+
+from dalsegno import documents, schemas
+
+from .. import sweeps, views
+from .inputs import IdempotencyKey, Member, TheService
+
+router = APIRouter(tags=["runs"])
+
+
+@router.post("/sweeps", status_code=201)
+def submit_sweep(
+    service: TheService,
+    owner: Member,
+    body: schemas.NewSweep,
+    response: Response,
+    dry_run: bool = False,
+    idempotency_key: IdempotencyKey = None,
+) -> schemas.Sweep | schemas.DrySweep:
+    """A run for each combination of the grid's values. If any is refused, none is queued."""
+    documents.plain(body.model_dump())
+    response.status_code, tag = 200, sweeps.tag_for(body, owner, idempotency_key)
+    specs = sweeps.expand(body, tag)
+    examined = sweeps.examine(service.database, specs, service.settings.data_roots)
+    if dry_run:
+        return schemas.DrySweep(runs=[one.dry_run() for one in examined])
+    with service.deciding() as session:
+        if not (runs := sweeps.repeated(session, specs, owner, idempotency_key)):
+            runs, response.status_code = sweeps.create(session, specs, examined, owner, idempotency_key), 201
+        return schemas.Sweep(tag=tag, runs=[views.run(job, in_list=True) for job in runs])

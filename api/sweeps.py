@@ -1,0 +1,79 @@
+"""A grid of runs under one tag: all of them are queued, or none is."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from dalsegno import documents
+from dalsegno.errors import Problem, SpecError
+from dalsegno.schemas import NewSweep
+
+from . import jobs, submissions
+from .database import Database
+from .refusals import Conflict
+from .submissions import Examined
+from .tables import Job, new_id
+
+MOST_RUNS = 1000
+
+
+def tag_for(body: NewSweep, owner: str, key: str | None) -> str:
+    """A request that is repeated under its idempotency key must make the same specs."""
+    return body.tag or "sweep-" + (hashlib.sha256(f"{owner}\0{key}".encode()).hexdigest()[:9] if key else new_id(""))
+
+
+def expand(body: NewSweep, tag: str) -> list[dict[str, Any]]:
+    """Each combination's spec, tagged, and named for what sets it apart."""
+    if (size := math.prod(map(len, body.grid.values()))) > MOST_RUNS:
+        raise SpecError(Problem("grid", f"it makes {size:,} runs, and a sweep may have {MOST_RUNS:,}"))
+    specs = []
+    for values in product(*body.grid.values()):
+        spec, words = copy.deepcopy(body.spec), []
+        for field, value in zip(body.grid, values, strict=True):
+            documents.put(spec, field, copy.deepcopy(value))
+            words.append(f"{field.rpartition('.')[2]}={value if isinstance(value, str) else json.dumps(value)}")
+        if isinstance(tags := spec.get("tags") or [], list):
+            spec["tags"] = [*tags, tag]
+        if "name" not in body.grid and isinstance(name := spec.get("name") or spec.get("method") or "fork", str):
+            spec["name"] = " ".join([name, *words])[:200]
+        specs.append(spec)
+    return specs
+
+
+def examine(database: Database, specs: list[dict[str, Any]], roots: Sequence[str] | None) -> list[Examined]:
+    examined = []
+    for spec in specs:
+        try:
+            examined.append(submissions.examine(database, spec, roots))
+        except SpecError as error:
+            which = f"(in '{spec.get('name')}'; no run of the sweep was queued)"
+            raise SpecError(*(Problem(field, f"{message} {which}") for field, message in error.problems)) from None
+    return examined
+
+
+def _key(key: str | None, number: int) -> str | None:
+    return key and f"{key}\n{number}"  # no header holds a line break, so no single run has such a key
+
+
+def repeated(session: Session, specs: list[dict[str, Any]], owner: str, key: str | None) -> list[Job]:
+    """The runs that an earlier request with this idempotency key made, if there was one."""
+    found = [jobs.repeated(session, "run", owner, _key(key, n), spec) for n, spec in enumerate([*specs, None])]
+    made = [job for job in found if job]
+    if 0 < len(made) < len(specs):
+        raise Conflict("this Idempotency-Key made a sweep from another body")
+    return made
+
+
+def create(
+    session: Session, specs: list[dict[str, Any]], examined: list[Examined], owner: str, key: str | None
+) -> list[Job]:
+    pairs = enumerate(zip(specs, examined, strict=True))
+    return [submissions.create(session, spec, one, owner, _key(key, number)) for number, (spec, one) in pairs]

@@ -1,0 +1,102 @@
+"""A fork's spec: its parent's, with the changes that a run can take in mid-course."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ..documents import flatten, merge
+from ..errors import Problem, SpecError
+from ..schedules import learning_rate
+from .resolution import Resolved, resolve, without_empty_sections
+from .run import RunSpec
+
+_SETTLED = ("preset", "init_from", "init_weights", "model", "data")  # by the checkpoint
+_REORDERING = ("seed", "data", "train.micro_batch")  # beginnings of the fields that decide what is in a slot
+
+
+class Parent(NamedTuple):
+    spec: RunSpec
+    step: int  # of the checkpoint
+    total_steps: int
+
+    @property
+    def horizon(self) -> int:
+        return self.spec.optimizer.decay_steps or self.total_steps
+
+
+def resolve_fork(changes: dict[str, Any], parent: Parent) -> Resolved:
+    changes = without_empty_sections(changes)
+    if changes.get("method", parent.spec.method) != parent.spec.method:
+        raise SpecError(Problem("method", f"fork_from is a run of {parent.spec.method}; leave this out"))
+    given = flatten(changes)
+    kept = {"name": f"{parent.spec.name!s:.190}-fork", "optimizer": {"decay_steps": parent.horizon}}
+    if given.get("train.steps") or given.get("train.epochs"):
+        kept["train"] = {"steps": None, "epochs": None}
+    spec, warnings = resolve(merge(_as_chosen(parent.spec), kept, changes))
+    if problems := list(_problems(spec, parent)):
+        raise SpecError(*problems)
+    return Resolved(spec, [*warnings, *_warnings(spec, parent)])
+
+
+def rates_at_join(spec: RunSpec, parent: Parent) -> tuple[float, float | None]:
+    """The parent's last learning rate, and the fork's first if its horizon is known before its data is."""
+    horizon = spec.optimizer.decay_steps or spec.train.steps
+    before = learning_rate(parent.spec.optimizer, max(parent.step, 1), parent.horizon)
+    return before, horizon and learning_rate(spec.optimizer, parent.step + 1, horizon)
+
+
+def _as_chosen(spec: RunSpec) -> dict[str, Any]:
+    """Without the values that only follow from others, so that they go on following when those change."""
+    document = spec.model_dump(mode="json")
+    for field in flatten(spec.derived()):
+        section, _, key = field.partition(".")
+        if key:
+            without = document | {section: {name: value for name, value in document[section].items() if name != key}}
+            with suppress(SpecError):
+                if resolve(without).spec == spec:
+                    document = without
+    return document
+
+
+def _changed(spec: RunSpec, parent: Parent) -> dict[str, Any]:
+    """The parent's values, where the fork has others."""
+    ours, theirs = (flatten(one.model_dump(mode="json")) for one in (spec, parent.spec))
+    return {field: theirs.get(field) for field in ours | theirs if ours.get(field) != theirs.get(field)}
+
+
+def _is_under(field: str, *sections: str) -> bool:
+    return any(f"{field}.".startswith(f"{section}.") for section in sections)
+
+
+def _problems(spec: RunSpec, parent: Parent) -> Iterator[Problem]:
+    def unweighted(one: RunSpec) -> list[dict[str, Any]]:
+        return [source.model_dump(exclude={"weight"}) for source in one.data.train]
+
+    free = ["data.shuffle", *spec.forkable, *(["data.train"] if unweighted(spec) == unweighted(parent.spec) else [])]
+    for field, before in _changed(spec, parent).items():
+        if _is_under(field, *_SETTLED, *spec.unforkable) and not _is_under(field, *free):
+            advice = "to change it, submit a new run with this checkpoint as init_from"
+            if field.startswith("model.") and field.removeprefix("model.") not in spec.adjustable:
+                advice = "another model must be trained anew"
+            yield Problem(field, f"a fork keeps its parent's, which is {before!r:.200}; {advice}")
+    for index, ema in enumerate(spec.emas):
+        if ema.name not in (known.name for known in parent.spec.emas):
+            yield Problem(f"emas.{index}.name", f"the parent kept no average named '{ema.name}' to go on with")
+    is_as_long = spec.train.epochs == parent.spec.train.epochs
+    last = spec.train.steps or (parent.total_steps if is_as_long else None)
+    if last is not None and last <= parent.step:
+        yield Problem("train.steps", f"the checkpoint is at step {parent.step}, so give more than that to go on")
+
+
+def _warnings(spec: RunSpec, parent: Parent) -> Iterator[Problem]:
+    horizon = spec.optimizer.decay_steps
+    if horizon and horizon < (spec.train.steps or 0) and learning_rate(spec.optimizer, horizon + 1, horizon) == 0:
+        yield Problem(
+            "optimizer.decay_steps",
+            f"the learning rate is 0 after step {horizon}, where the schedule ends; raise this or optimizer.floor",
+        )
+    for field in _changed(spec, parent):
+        if field.startswith(_REORDERING) and not _is_under(field, "data.augment"):
+            yield Problem(field, "this changes the order of the data, so the present epoch may repeat or miss examples")
