@@ -30,7 +30,7 @@ class _Cluster(Collector):
         by_kind = select(Job.kind, func.count(), func.min(Job.queued_at)).where(Job.state == "queued")
         by_node = select(Hold.node, Hold.kind, func.count()).group_by(Hold.node, Hold.kind)
         with self._database.reading() as session:
-            runs = dict(session.execute(by_state).tuples().all())
+            runs = dict(session.execute(by_state).all())
             queue = {kind: (count, since) for kind, count, since in session.execute(by_kind.group_by(Job.kind))}
             held = {(node, kind): count for node, kind, count in session.execute(by_node)}
             nodes = session.scalars(select(Node)).all()
