@@ -78,4 +78,6 @@ def paces(run: Training) -> Iterator[Pace]:
         waited = time.perf_counter() - began
         run.stepper.step(micro_batches)
         seconds, others = time.perf_counter() - began, time.process_time() - time.thread_time() - others
-        yield Pace(seconds, run.stepper.speedometer.read()["speed/flops_per_second"], waited / seconds, others / seconds)
+        yield Pace(
+            seconds, run.stepper.speedometer.read()["speed/flops_per_second"], waited / seconds, others / seconds
+        )

@@ -3,10 +3,12 @@
 import json
 import multiprocessing
 import os
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 from pathlib import Path
 
+from dalsegno import documents
 from dalsegno.documents import merge
 from dalsegno.journal import Assignment, Baseline, Workspace
 from dalsegno.model_folders import read_origin
@@ -66,6 +68,27 @@ def train(out, *layers, ranks=1, device="cpu", stop_requested=lambda: False):
     else:
         on_ranks(ranks, _train, document, out)
     return Trained(out)
+
+
+def conforming(method, name, spec, *layers):
+    """A starter's spec, with the sizes and the randomness of the method's `conformance.yaml`."""
+    own = Path(__file__).parents[1] / "training" / "methods" / method / "conformance.yaml"
+    return merge(spec, *layers, documents.read(own).get(name, {}) if own.exists() else {})
+
+
+@contextmanager
+def set_up(folder, *layers, device="cpu"):
+    """A run on one rank that stands before its first step."""
+    from dalsegno.training.alone import FolderReporter
+    from dalsegno.training.engine import setup
+    from dalsegno.training.engine.world import World
+
+    spec, workspace = resolved(*layers), Workspace(folder)
+    about = {"cache_dir": read_settings().cache_dir, "cache_gb": 1}
+    assignment = Assignment(kind="run", spec=spec.model_dump(mode="json"), device=device, **about)
+    training = setup.set_up(assignment, workspace, World.join(device), FolderReporter(spec, workspace, 0))
+    with closing(training.feed):
+        yield training
 
 
 def evaluate(results, spec, checkpoint, baseline=None, baseline_spec=None, earlier_results=()):

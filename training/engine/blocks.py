@@ -13,12 +13,23 @@ from torch.utils.checkpoint import checkpoint
 
 from dalsegno.spec.run import Train
 
+from ..data.datasets import Batch
+from .feed import map_tensors
+
 Forward = Callable[..., Any]
 
 
 def compiled(forward: Forward) -> Forward:
     """One graph for all lengths, which draws the same dropout as plain code does."""
     return torch.compile(forward, dynamic=True, options={"fallback_random": True})
+
+
+def one_and_several(batch: Batch) -> list[Batch]:
+    """The batch with one row and with more, which the compiler never gives the same graph."""
+    return [
+        map_tensors(batch, lambda rows: rows[:1].clone()),
+        map_tensors(batch, lambda rows: rows if len(rows) > 1 else torch.cat([rows, rows])),
+    ]
 
 
 class Blocks:
@@ -76,7 +87,6 @@ def _compiler_settings() -> Iterator[None]:
 
     with (
         dynamo.patch(optimize_ddp=False, recompile_limit=64, specialize_float=True),
-        # Assume neither that two sizes stay equal nor that a size stays above 1.
-        shapes.patch(use_duck_shape=False, backed_size_oblivious=True),  # type: ignore[attr-defined]
+        shapes.patch(use_duck_shape=False),  # type: ignore[attr-defined]  # sizes that are equal now may part later
     ):
         yield

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
-from accelerate import init_empty_weights
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from dalsegno.errors import DataError
 
@@ -22,8 +22,13 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 
 def build_empty(method: AnyMethod) -> Any:
+    """With its parameters on the meta device, and its buffers made for real."""
+
+    def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
+        return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+
     torch.default_generator.manual_seed(seed_of(method.spec.seed, "buffers"))
-    with init_empty_weights(include_buffers=False):
+    with register_module_parameter_registration_hook(emptied):
         return method.build()
 
 

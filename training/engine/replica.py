@@ -50,7 +50,7 @@ class Objective(nn.Module):
         in_blocks = {module for block in method.blocks(model) for module in block.modules()}
         self._may_idle = [module for module in model.modules() if method.has_idle_weights and module not in in_blocks]
 
-    def forward(self, batch: Any) -> Tensor:  # -> [terms]
+    def forward(self, batch: Any, is_exchanged: bool = False) -> Tensor:  # -> [terms]
         with autocast(self.method.spec.train.precision, self.method.device):
             sums = self.method.sums(self.model, batch)
         values = torch.stack(
@@ -59,9 +59,9 @@ class Objective(nn.Module):
                 for name, weight in self.method.terms.items()
             ]
         )
-        if self._may_idle and self.training:
+        if self._may_idle and is_exchanged:
             # Ranks that use different parameters make DDP hang and FSDP mix up gradients without a word.
-            # So every parameter gets a gradient on every rank, zero if need be.
+            # So before an exchange every parameter gets a gradient on every rank, zero if need be.
             corners = [
                 p.flatten()[0] for module in self._may_idle for p in module.parameters(recurse=False) if p.requires_grad
             ]
@@ -107,7 +107,7 @@ class Replica:
         """Add the gradient of the scaled terms, and return the terms. After the last it is the mean over the ranks."""
         self._set_training(True)
         with self._syncing(last), self.blocks.training():
-            values = self._wrapped(batch)
+            values = self._wrapped(batch, self.sharers > 1 or (last and self._world.size > 1))
             values.backward(scales)
         return values.detach()
 
@@ -125,7 +125,7 @@ class Replica:
         for given, watching, plain in passes:
             with self._syncing(True), self.blocks.training(plain=plain, warming_up=True):
                 with watching:
-                    values = self._wrapped(given)
+                    values = self._wrapped(given, self._world.size > 1)
                 values.backward(torch.zeros_like(values))
             self.model.zero_grad()
         return counter.flops

@@ -35,6 +35,7 @@ LISTED_SKIPS = 1000
 class Training:
     method: AnyMethod
     feed: Feed
+    replica: Replica
     stepper: Stepper
     writer: CheckpointWriter
     started: Started
@@ -107,7 +108,7 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
             skipped_count=len(corpus.skipped),
         ),
     )
-    return Training(method, feed, stepper, writer, started, resumed=checkpoint is not None)
+    return Training(method, feed, replica, stepper, writer, started, resumed=checkpoint is not None)
 
 
 def _inherit_assets(method: AnyMethod, checkpoint: StoredModel | None, init: Path | None) -> None:

@@ -29,25 +29,32 @@ def split_heads(x: Tensor, heads: int) -> Tensor:  # [batch, tokens, width] -> [
     return x.unflatten(-1, (heads, -1)).transpose(1, 2)
 
 
+def as_bias(mask: Tensor) -> Tensor:
+    """A mask as the fused kernels take it. Given booleans, each layer would make such a copy and keep it."""
+    device = mask.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+    return torch.full_like(mask, -torch.inf, dtype=dtype).masked_fill_(mask, 0)
+
+
 def attend(
     q: Tensor,  # [batch, heads, queries, head_size]
     k: Tensor,  # [batch, heads, keys, head_size]
     v: Tensor,
     *,
     rotation: Rotation | None = None,
-    mask: Tensor | None = None,  # True where a query may look; broadcasts against [batch, heads, queries, keys]
-    causal: bool = False,
+    mask: Tensor | None = None,  # True or 0.0 where a query may look; broadcasts to [batch, heads, queries, keys]
+    causal: bool = False,  # in place of a mask
     cache: KeyValueCache | None = None,
     scale: float | None = None,
 ) -> Tensor:  # -> [batch, queries, width]
+    """Where there are fewer queries than keys, causality and rotation take them for the last ones."""
     if rotation is not None:
-        q, k = rotation.apply(q), rotation.apply(k)
+        q, k = rotation.last(q.shape[2]).apply(q), rotation.apply(k)
     if cache is not None:
         k, v = cache.extend(k, v)
     queries, keys = q.shape[2], k.shape[2]
-    if causal and (mask is not None or queries != keys):  # the queries are the last of the keys
-        past = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril(keys - queries)
-        mask, causal = past if mask is None else mask & past, False
+    if causal and queries != keys:
+        mask, causal = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril(keys - queries), False
     mixed = scaled_dot_product_attention(q.type_as(v), k.type_as(v), v, mask, is_causal=causal, scale=scale)
     return mixed.transpose(1, 2).flatten(2)
 

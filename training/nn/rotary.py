@@ -17,7 +17,14 @@ class Rotation(NamedTuple):
     def of(cls, angles: Tensor, interleaved: bool = True) -> Rotation:
         return cls(angles.cos(), angles.sin(), interleaved)
 
+    def last(self, tokens: int) -> Rotation:
+        first = self.cos.shape[-2] - tokens
+        return Rotation(self.cos[..., first:, :], self.sin[..., first:, :], self.interleaved)
+
     def apply(self, x: Tensor) -> Tensor:  # [batch, heads, tokens, head_size]
+        if self.interleaved and not torch.compiler.is_compiling():  # one kernel for seven; the compiler fuses those
+            pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
+            return torch.view_as_real(pairs * torch.complex(self.cos, self.sin)).flatten(-2).type_as(x)
         p, q = x.float().unflatten(-1, (-1, 2)).unbind(-1) if self.interleaved else x.float().chunk(2, -1)
         turned = (p * self.cos - q * self.sin, p * self.sin + q * self.cos)
         return (torch.stack(turned, -1).flatten(-2) if self.interleaved else torch.cat(turned, -1)).type_as(x)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, silu
+from torch.nn.functional import dropout, gelu, silu
 
 from dalsegno.spec.audio_ssl import Model as Options
 
@@ -62,9 +62,8 @@ class PatchEmbedding(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, options: Options, width: int, heads: int, drop_path: float) -> None:
+    def __init__(self, options: Options, width: int, heads: int) -> None:
         super().__init__()
-        self.drop_path = drop_path
         self.norm1, self.norm2 = _norm(options, width), _norm(options, width)
         self.attn = SelfAttention(width, heads)
         self.mlp = FeedForward(
@@ -74,31 +73,34 @@ class Block(nn.Module):
             nn.Parameter(torch.empty(width)) if options.layer_scale else None for _ in range(2)
         )
 
-    def forward(self, x: Tensor, rotation: Rotation) -> Tensor:
-        x = x + self._branch(self.attn(self.norm1(x), rotation), self.gamma_1)
-        return x + self._branch(self.mlp(self.norm2(x)), self.gamma_2)
+    def forward(self, x: Tensor, rotation: Rotation, kept: Tensor | None) -> Tensor:
+        """`kept` [2, batch, 1, 1] scales each clip's two branches, for stochastic depth."""
+        first, second = (None, None) if kept is None else kept.unbind()
+        x = x + _scaled(self.attn(self.norm1(x), rotation), self.gamma_1, first)
+        return x + _scaled(self.mlp(self.norm2(x)), self.gamma_2, second)
 
-    def _branch(self, x: Tensor, gain: Tensor | None) -> Tensor:
-        if gain is not None:
-            x = x * gain
-        if self.training and self.drop_path:
-            x = x * nn.functional.dropout(x.new_ones(len(x), 1, 1), self.drop_path)
-        return x
+
+def _scaled(x: Tensor, *factors: Tensor | None) -> Tensor:
+    for factor in factors:
+        x = x if factor is None else x * factor
+    return x
 
 
 class Transformer(nn.Module):
     def __init__(self, options: Options, width: int, heads: int, drop_paths: list[float]) -> None:
         super().__init__()
-        self.head_size = width // heads
-        self.blocks = nn.ModuleList(Block(options, width, heads, drop_path) for drop_path in drop_paths)
+        self.head_size, self.drop_paths = width // heads, drop_paths
+        self.blocks = nn.ModuleList(Block(options, width, heads) for _ in drop_paths)
         self.norm = _norm(options, width)
 
     def forward(self, x: Tensor, grid: Grid, index: Tensor | None = None) -> Tensor:
         """`index` [batch, tokens] gives each token's cell, where `x` is not the whole grid."""
         angles = grid_angles(grid, self.head_size, x.device)
         rotation = Rotation.of(angles if index is None else angles[index][:, None])
-        for block in self.blocks:
-            x = block(x, rotation)
+        drops = self.training and any(self.drop_paths)
+        for block, drop_path in zip(self.blocks, self.drop_paths, strict=True):
+            # Drawn out here, or each block's own rate would need a compiled graph of its own.
+            x = block(x, rotation, dropout(x.new_ones(2, len(x), 1, 1), drop_path) if drops else None)
         return self.norm(x)
 
 

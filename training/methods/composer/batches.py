@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,28 @@ def pack(sizes: Iterable[int], rows: int, length: int) -> Iterator[list[list[int
         free[row] -= size
     if batch:
         yield batch
+
+
+def tighten(rows: list[list[Passage]], width: int) -> list[list[Passage]]:
+    """The same passages in more and shorter rows, if that is less work for a model of this width.
+
+    The fused kernels compute all of a masked row's attention, and of short passages nearly all of it is masked.
+    """
+
+    def positions(layout: list[list[Passage]]) -> tuple[int, int]:
+        return len(layout), max(sum(len(passage.tokens) - 1 for passage in row) for row in layout)
+
+    def work(layout: list[list[Passage]]) -> int:
+        count, length = positions(layout)
+        return count * length * (6 * width + length)  # a position's layers weigh as much as 6 × width keys
+
+    passages = sorted(chain.from_iterable(rows), key=lambda passage: -len(passage.tokens))
+    sizes = [len(passage.tokens) - 1 for passage in passages]
+    layouts = [rows]
+    for length in np.geomspace(sizes[0], positions(rows)[1], 8).round().astype(int).tolist():
+        (shorter,) = pack(sizes, len(sizes), length)
+        layouts.append([[passages[index] for index in row] for row in shorter])
+    return min(layouts, key=work)
 
 
 def collate(rows: Sequence[Sequence[Passage]]) -> Batch:

@@ -21,7 +21,7 @@ from ...data.tables import column_name
 from ...seeds import generator
 from . import windows
 from .augmentation import augment
-from .batches import Batch, Passage, collate, pack
+from .batches import Batch, Passage, collate, pack, tighten
 from .midi import MIDI_SUFFIXES, MidiError, read_midi
 from .text import TextEncoder
 from .vocabulary import Kind, places
@@ -119,7 +119,7 @@ class Passages(Dataset[Batch]):
         if not self._packs:
             return collate([[passage] for passage in passages])
         (rows,) = self._pack(np.array(items))
-        return collate([[passages[index] for index in row] for row in rows])
+        return collate(tighten([[passages[index] for index in row] for row in rows], self._spec.model.width))
 
     def _pack(self, items: np.ndarray) -> Iterator[list[list[int]]]:
         return pack(self._sizes[items].tolist(), self.batch_size, self._spec.model.sequence_length)

@@ -17,6 +17,7 @@ from dalsegno.spec.run import Source
 
 from ...data.corpus import Corpus, Split
 from ...data.entries import Entry, Prepared
+from ...engine.blocks import one_and_several
 from ...engine.method import Method, Size
 from ...engine.scores import Report
 from ...seeds import seed_of
@@ -107,8 +108,13 @@ class MidiComposer(Method[Spec, Network, Batch]):
         return Size(len(batch.targets) if owners is None else int(owners.amax(1).sum()), batch.targets.numel())
 
     def variants(self, batch: Batch) -> Sequence[Batch]:
-        owners = [None, torch.ones_like(batch.targets)] if self.spec.data.packing else [None]
-        return [batch._replace(inputs=batch.inputs._replace(owners=one)) for one in owners]
+        if not self.spec.data.packing:
+            return [batch]
+        return [
+            rows._replace(inputs=rows.inputs._replace(owners=owners))
+            for rows in one_and_several(batch)
+            for owners in (None, torch.ones_like(rows.targets))
+        ]
 
     def sums(self, model: Network, batch: Batch) -> Mapping[str, Tensor]:
         losses = token_losses(model(batch.inputs), batch.targets, self.spec.objective.label_smoothing)

@@ -12,7 +12,7 @@ from torch.nn.functional import silu
 
 from dalsegno.spec.composer import BAR_CYCLE, BAR_STEPS, VOCABULARY_SIZE, Model
 
-from ...nn.attention import CrossAttention, KeyValueCache, SelfAttention
+from ...nn.attention import CrossAttention, KeyValueCache, SelfAttention, as_bias
 from ...nn.feed_forward import FeedForward
 from ...nn.rotary import Rotation, angles
 from .batches import Inputs
@@ -81,7 +81,7 @@ class Block(nn.Module):
         cache: BlockCache | None,
     ) -> Tensor:
         music_cache, caption_cache = cache or (None, None)
-        x = x + self.dropout(self.attention(self.attention_norm(x), rotation, mask, causal=True, cache=music_cache))
+        x = x + self.dropout(self.attention(self.attention_norm(x), rotation, mask, mask is None, music_cache))
         if self.text is not None:
             x = x + self.dropout(self.text(x, captions, caption_mask, caption_cache))
         return x + self.dropout(self.feed_forward(self.feed_forward_norm(x)))
@@ -108,7 +108,7 @@ class Network(nn.Module):
         x = self.embedding(tokens)
         if self.musical is not None:
             x = x + self.musical(positions)
-        mask = None if owners is None else _may_see(owners, owners)
+        mask = None if owners is None else as_bias(_may_see(owners, owners).tril())
         caption_mask = None
         if self.text is not None and captions is not None and caption_owners is not None:
             owners = torch.ones_like(tokens) if owners is None else owners
@@ -116,12 +116,12 @@ class Network(nn.Module):
             if is_new:
                 captions = self.text(captions)
             if self.options.cross_attention:
-                caption_mask = _may_see(owners, caption_owners)
+                caption_mask = as_bias(_may_see(owners, caption_owners))
             elif is_new:
                 x = torch.cat([captions.type_as(x), x], 1)
                 positions = torch.cat([_before_the_start(caption_owners), positions], 1)
                 owners = torch.cat([caption_owners, owners], 1)
-                mask = _may_see(owners, owners)
+                mask = as_bias(_may_see(owners, owners).tril())
         x, rotation = self.dropout(x), self._rotation(positions)
         for number, block in enumerate(self.blocks):
             x = block(x, rotation, mask, captions, caption_mask, cache[number] if cache else None)

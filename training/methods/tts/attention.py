@@ -30,6 +30,8 @@ class Attention(nn.Module):
         rotation: Rotation | None = None,
         mask: Tensor | None = None,  # without one, attention is causal
     ) -> Tensor:
-        q, k, v = (split_heads(project(x), self.heads) for project in (self.q_proj, self.k_proj, self.v_proj))
+        """With a mask, only as many of the last tokens as it has rows are queries, and come out."""
+        asking = x if mask is None else x[:, x.shape[1] - len(mask) :]
+        q, k, v = (split_heads(part, self.heads) for part in (self.q_proj(asking), self.k_proj(x), self.v_proj(x)))
         q, k = self.q_norm(q.float()), self.k_norm(k.float())
         return self.o_proj(attend(q, k, v, rotation=rotation, mask=mask, causal=mask is None, cache=cache))

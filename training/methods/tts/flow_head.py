@@ -17,7 +17,7 @@ from torch.nn.functional import gelu, layer_norm
 
 from dalsegno.spec.tts import FlowHead as Options
 
-from ...nn.attention import KeyValueCache
+from ...nn.attention import KeyValueCache, as_bias
 from ...nn.feed_forward import FeedForward
 from ...nn.rotary import Rotation, angles
 from ...nn.timesteps import TimestepEmbedding, modulate
@@ -58,7 +58,7 @@ class FlowBlock(nn.Module):
         self, x: Tensor, condition: Tensor, rotation: Rotation, mask: Tensor, cache: KeyValueCache | None
     ) -> Tensor:
         shift, scale, gate, ffn_shift, ffn_scale, ffn_gate = self.adaLN_modulation(condition)[:, None].chunk(6, -1)
-        x = x + gate * self.attn(_adapt(x, shift, scale), cache, rotation, mask)
+        x = x[:, x.shape[1] - len(mask) :] + gate * self.attn(_adapt(x, shift, scale), cache, rotation, mask)
         return x + ffn_gate * self.ffn(_adapt(x, ffn_shift, ffn_scale))
 
 
@@ -96,9 +96,11 @@ class FlowHead(nn.Module):
         )
         condition = self.time_embedder(t) + speaker
         x = self.input_layer(torch.cat([clean, noisy], 1).flatten(1, 2)).float()
+        mask = as_bias(arrangement.mask)
         for number, block in enumerate(self.blocks):
-            x = block(x, condition, rotation, arrangement.mask, caches[number] if caches else None)
+            is_last = number == len(self.blocks) - 1  # nothing reads what the clean blocks would become in it
+            x = block(x, condition, rotation, mask[-drawn:] if is_last else mask, caches[number] if caches else None)
         for cache in caches or ():
             assert cache.keys is not None and cache.values is not None
             cache.keys, cache.values = cache.keys[:, :, :-drawn], cache.values[:, :, :-drawn]
-        return self.output_layer(x[:, -drawn:], condition).unflatten(1, noisy.shape[1:3])[:, :, 1:]
+        return self.output_layer(x, condition).unflatten(1, noisy.shape[1:3])[:, :, 1:]

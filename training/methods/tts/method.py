@@ -17,6 +17,7 @@ from dalsegno.spec.tts_release import CONFIG, LLM_CONFIG
 
 from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared
+from ...engine.blocks import one_and_several
 from ...engine.method import Group, Method, Size, Weights
 from ...engine.scores import Report
 from . import data, objective, release
@@ -109,6 +110,9 @@ class Tts(Method[Spec, Network, data.Batch]):
 
     def size(self, batch: data.Batch) -> Size:
         return Size(len(batch.patches), batch.before_audio.numel())
+
+    def variants(self, batch: data.Batch) -> Sequence[data.Batch]:
+        return one_and_several(batch)
 
     def sums(self, model: Network, batch: data.Batch) -> Mapping[str, Tensor]:
         velocity, target, stop_logits = objective.predict(model, batch)

@@ -72,8 +72,10 @@ class Network(nn.Module):
         if patches is not None:
             number = (is_audio.cumsum(1) - 1).clamp(min=0)
             inputs = torch.where(is_audio[..., None], patches.take_along_dim(number[..., None], 1), inputs)
+        # Left to make its own masks, transformers waits for the GPU to learn whether the rows are packed.
+        masks = {"full_attention": None} if cache is None and not self.llm.model.has_sliding_layers else None
         # By position, since the cache's keyword differs between versions of transformers.
-        return self.llm.model(None, None, None, cache, inputs, use_cache=cache is not None).last_hidden_state
+        return self.llm.model(None, masks, None, cache, inputs, use_cache=cache is not None).last_hidden_state
 
     def clean_blocks(self, states: Tensor, patches: Tensor) -> Tensor:
         """[batch, patches, llm width] and [batch, patches, frames, latent] -> [batch, patches, 1 + frames, width]."""

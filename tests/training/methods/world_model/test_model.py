@@ -91,7 +91,7 @@ def activation_sizes(scratch, width, mup):
     optimizer, batch = Optimizer(method, replica), dataset.load(range(4), Slot(generator("batch"), True, 0, 0))
     for update in range(6):
         replica.accumulate(batch, torch.tensor([1.0, 0.0]) / method.counts(batch)["squared_error"], last=True)
-        optimizer.update(3e-3, 0.0, 0.0, update)
+        optimizer.update(3e-3, 0.0, 0.0, update, scale=1.0)
         replica.model.zero_grad()
     sizes = {}
     for name, module in replica.model.named_modules():
