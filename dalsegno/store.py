@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from .errors import DalSegnoError
+from .errors import DalSegnoError, DataError
 from .locations import S3, is_s3, split_s3
 
 if TYPE_CHECKING:
@@ -175,6 +175,8 @@ class S3Store(Store):
             status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
             if status == 404:
                 raise FileNotFoundError(f"{uri} does not exist") from error
+            if status == 412:
+                raise DataError(f"'{uri}' has changed since this job indexed it") from error
             if status in (401, 403):
                 raise PermissionError(f"access to {uri} was denied; check the AWS_* keys") from error
             raise StoreUnavailable(f"{uri}: {error}") from error
@@ -204,6 +206,13 @@ class S3Store(Store):
         bucket, name = self._locate(key)
         with self._client(key) as s3:
             yield from s3.get_object(Bucket=bucket, Key=name)["Body"].iter_chunks(CHUNK)
+
+    def read_range(self, key: str, span: range, stamp: str) -> bytes:
+        """Bytes of the version that has this stamp. Raises DataError if another has taken its place."""
+        bucket, name = self._locate(key)
+        with self._client(key) as s3:
+            wanted = f"bytes={span.start}-{span.stop - 1}"
+            return s3.get_object(Bucket=bucket, Key=name, Range=wanted, IfMatch=f'"{stamp}"')["Body"].read()
 
     def upload(self, source: Path, key: str) -> None:
         with self._client(key) as s3:

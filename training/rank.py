@@ -25,6 +25,7 @@ def main(workspace: Workspace) -> int:
     journal = Journal(workspace, rank)
 
     # In a rank that was not forked these take seconds, and the above must be in place during them.
+    from .engine.data_jobs import list_batch, prepare_ahead
     from .engine.evaluation import evaluate
     from .engine.failures import describe
     from .engine.loop import Loop
@@ -43,6 +44,10 @@ def main(workspace: Workspace) -> int:
             case "evaluation":
                 journal.write(evaluate(assignment, workspace.evaluation, world.device, journal))
                 journal.write(Finished(complete=True))
+            case "preparation":
+                prepare_ahead(assignment, workspace, world, journal, stop_requested)
+            case "batch":
+                list_batch(assignment, workspace, world, journal)
             case "probe":
                 probe(world, journal)
     except Exception as error:

@@ -11,12 +11,12 @@ from dalsegno.training.data.datasets import Slot
 from dalsegno.training.data.files import Files
 from dalsegno.training.engine.method import make_method
 from dalsegno.training.engine.preparation import Preparation
-from dalsegno.training.engine.reporting import Reporter
 from dalsegno.training.engine.world import World
 from dalsegno.training.media.audio import write_audio
 from dalsegno.training.methods.audio_diffusion.conditions import Given, collate
 from dalsegno.training.methods.audio_diffusion.model import Denoiser
 
+from .data_jobs import Quiet
 from .training import resolved
 
 RATE, HOP, FRAMES, CHANNELS, PADDING = 8000, 160, 8, 8, 5
@@ -77,11 +77,6 @@ def write_manifests(folder, count=8):
     ]
     listed = {"clips": clips, "pairs": pairs, "labelled": labelled}
     return {name: write_rows(folder / f"{name}.jsonl", rows) for name, rows in listed.items()}
-
-
-class Quiet(Reporter):
-    def write(self, record):
-        pass
 
 
 class Opened(NamedTuple):

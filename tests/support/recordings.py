@@ -8,11 +8,11 @@ import torch
 from dalsegno.training.data.files import Files
 from dalsegno.training.engine.method import make_method
 from dalsegno.training.engine.preparation import Preparation
-from dalsegno.training.engine.reporting import Reporter
 from dalsegno.training.engine.world import World
 from dalsegno.training.media.video import write_video
 from dalsegno.training.seeds import generator
 
+from .data_jobs import Quiet
 from .training import resolved
 
 SMALLEST = {
@@ -63,16 +63,11 @@ def mixture_file(folder, domains):
     return str(folder / "mixture.yaml")
 
 
-class _Silent(Reporter):
-    def write(self, record):
-        pass
-
-
 def fitted(scratch, *layers):
     """The method and its corpus, as they are just before a run's model is built."""
     (scratch / "assets").mkdir(exist_ok=True)
     device = torch.device("cpu")
     method = make_method(resolved(SMALLEST, *layers), scratch / "assets", Files(None, scratch / "cache", 1), device)
-    corpus = Preparation(method, World(device), _Silent()).corpus()
+    corpus = Preparation(method, World(device), Quiet()).corpus()
     method.fit(corpus)
     return method, corpus

@@ -16,6 +16,7 @@ from .entries import Entry
 from .files import File
 
 BY_CONTENT = "sha256:"  # begins a group that is a hash of the content, and so means the same in every source
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +61,7 @@ class Corpus:
     def _lines(self) -> Iterator[bytes]:
         for side, splits in (("train", self.train), ("validation", self.validation)):
             for split in splits:
-                yield _line({"side": side, "name": split.name})
+                yield _line({"side": side, "name": split.name, "source": split.examples[0].entry.source})
                 for example in split.examples:
                     entry = example.entry
                     listed = [entry.id, entry.files, entry.fields, entry.where, entry.group]
@@ -78,17 +79,20 @@ class Corpus:
             skipped = [(what, why) for what, why in json.loads(next(file))]
             for record in map(json.loads, file):
                 if isinstance(record, dict):
-                    split = Split(record["name"], [])
+                    split, source = Split(record["name"], []), record["source"]
                     sides[record["side"]].append(split)
                 else:
-                    (identity, files, *listed), *prepared = record
-                    entry = Entry(identity, {role: File(*file) for role, file in files.items()}, *listed)
+                    (identity, files, fields, where, group), *prepared = record
+                    files = {role: File(*file) for role, file in files.items()}
+                    entry = Entry(identity, files, fields, where, group, source)
+                    if split.examples and split.examples[-1].entry == entry:  # the members of a shard share theirs
+                        entry = split.examples[-1].entry
                     split.examples.append(Example(entry, *prepared))
         return cls(sides["train"], sides["validation"], skipped)
 
 
 def _line(record: Any) -> bytes:
-    return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+    return _compact(record).encode() + b"\n"
 
 
 def held_out(names: Collection[str], share: float, most: int) -> set[str]:

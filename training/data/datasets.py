@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 Batch = TypeVar("Batch")
 Plan = Sequence[Sequence[int]] | np.ndarray  # the items of each micro-batch
+
+
+class Taken(NamedTuple):
+    """What a micro-batch holds of one example."""
+
+    example: str
+    file: str
+    offset: float | None  # None if it is taken whole
+    length: float
+    unit: str  # of both
+    decoded: Callable[[], str]  # a line for people, of what the model gets
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class Slot:
     training: bool
     number: int  # slots before this one in the run, or in the validation set
     progress: float  # from 0 to 1 over the schedules' horizon; always 1 in validation
+    taken: list[Taken] | None = None  # if someone wants to know, `load` appends to it, and draws no differently
 
 
 class Dataset(ABC, Generic[Batch]):
@@ -45,3 +57,15 @@ class Dataset(ABC, Generic[Batch]):
 
 
 AnyDataset = Dataset[Any]
+
+
+def outline(values: np.ndarray) -> str:
+    """Shape and range, for `Taken.decoded`."""
+    if not values.size:
+        return str(list(values.shape))
+    rms = np.sqrt(np.square(values, dtype=np.float64).mean())
+    return f"{list(values.shape)} from {values.min():.3g} to {values.max():.3g}, rms {rms:.3g}"
+
+
+def abridged(text: str, most: int = 200) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"

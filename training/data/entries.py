@@ -26,6 +26,7 @@ class Entry:
     fields: dict[str, Any] = field(default_factory=dict)  # JSON values, such as a row's other cells
     where: str = ""  # for messages, such as "clips.csv, line 14"
     group: str = ""  # entries of one group fall on one side of the split; default: the id
+    source: str = ""  # the URI that listed it; the engine fills this in
 
     def __str__(self) -> str:
         return f"{self.id} ({self.where})" if self.where else self.id
@@ -75,7 +76,7 @@ def manifest_entries(files: Files, manifest: str, roles: Mapping[str, Sequence[s
     name = posixpath.basename(manifest)
     columns = [column for aliases in roles.values() for column in aliases]
     seen: Counter[str] = Counter()
-    for line, cells in read_table(files.local(File(manifest)), name, columns):
+    for line, cells in read_table(files.read(File(manifest)), name, columns):
         where = f"{name}, line {line}"
         paths = {}
         for role, aliases in roles.items():

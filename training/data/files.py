@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-import hashlib
+import errno
+import io
 import os
 import posixpath
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+import shutil
+import stat
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
-
-from filelock import FileLock
+from tempfile import NamedTemporaryFile
+from typing import IO, NamedTuple
 
 from dalsegno.errors import DataError
-from dalsegno.locations import is_s3, outside_roots, within
+from dalsegno.journal import Assignment
+from dalsegno.locations import S3, is_s3, outside_roots, parent, split_s3, within
 from dalsegno.store import open_store
+
+from .blocks import BlockCache, RemoteFile
+
+LISTED_PER_LOOK_UP = 100  # S3 lists about this many objects in the time that it takes to look up one
+FEW_LOOK_UPS = 32
+_OF_THE_FILE = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)  # and not of the node
 
 
 class File(NamedTuple):
@@ -27,11 +38,22 @@ class File(NamedTuple):
         return posixpath.splitext(self.uri)[1].lower()
 
 
+class Unreadable(DataError):
+    """One file is missing or forbidden."""
+
+
 class Files:
-    def __init__(self, roots: Sequence[str] | None, cache_dir: Path, cache_gb: float) -> None:
+    def __init__(
+        self, roots: Sequence[str] | None, cache_dir: Path, cache_gb: float, store_url: str | None = None
+    ) -> None:
         self.roots = roots
         self.cache_dir = cache_dir
-        self._downloads = DownloadCache(cache_dir / "downloads", int(cache_gb * 1e9))
+        self.store_url = store_url  # where data that was prepared ahead is kept
+        self._blocks = BlockCache(cache_dir / "blocks", int(cache_gb * 1e9))
+
+    @classmethod
+    def of(cls, assignment: Assignment) -> Files:
+        return cls(assignment.data_roots, assignment.cache_dir, assignment.cache_gb, assignment.store_url)
 
     def allow(self, uri: str) -> str:
         if not within(uri, self.roots):
@@ -39,61 +61,109 @@ class Files:
         return uri
 
     def stat(self, uri: str) -> File:
-        """Raises FileNotFoundError unless `uri` is a file."""
-        stored = open_store(self.allow(uri)).stat("")
-        return File(uri, stored.size, stored.stamp)
+        """Raises Unreadable unless `uri` is a file."""
+        self.allow(uri)
+        if is_s3(uri):
+            with suppress(FileNotFoundError):
+                return File(uri, *open_store(uri).stat("")[1:])
+        else:
+            with _readable(uri):
+                if stat.S_ISREG((status := os.stat(uri)).st_mode):  # noqa: PTH116 - a Path costs more than the call
+                    return File(uri, status.st_size, str(status.st_mtime_ns))
+            raise Unreadable(f"'{uri}' is not a file")
+        raise Unreadable(f"'{uri}' does not exist")
 
     def is_file(self, uri: str) -> bool:
         return open_store(self.allow(uri)).exists("")
+
+    def listed(self, uris: Iterable[str]) -> dict[str, File]:
+        """Those of `uris` that a listing of S3 finds sooner than `stat` would, one by one."""
+        by_bucket, found = defaultdict(set), {}
+        for uri in filter(is_s3, uris):
+            by_bucket[split_s3(uri)[0]].add(uri)
+        for wanted in by_bucket.values():
+            folder = S3 + posixpath.commonpath([parent(uri.removeprefix(S3)) for uri in wanted])
+            if len(wanted) > FEW_LOOK_UPS and within(folder, self.roots):
+                with suppress(PermissionError):  # keys may be good for reading and not for listing
+                    for stored in islice(open_store(folder).list(), LISTED_PER_LOOK_UP * len(wanted)):
+                        if (uri := f"{folder}/{stored.key}") in wanted:
+                            found[uri] = File(uri, stored.size, stored.stamp)
+        return found
+
+    def verify(self, pinned: File) -> None:
+        try:
+            found = self.stat(pinned.uri)
+        except Unreadable:
+            raise DataError(f"'{pinned.uri}' is part of this run's data and is missing; put it back") from None
+        if found != pinned:
+            raise DataError(
+                f"'{pinned.uri}' has changed since this run indexed it, in size or modification time; restore it "
+                "or submit a new run (copies on other nodes must keep their times, as with rsync -a)"
+            )
 
     def below(self, folder: str, suffixes: Collection[str] | None = None) -> Iterator[tuple[str, File]]:
         """Relative name and file, for all that is not hidden below `folder`, in any letter case."""
         store = open_store(self.allow(folder))
         for stored in store.list():
             file = File(f"{store.url}/{stored.key}", stored.size, stored.stamp)
-            hidden = any(part.startswith(".") or part == "__MACOSX" for part in stored.key.split("/"))
-            if not hidden and (suffixes is None or file.suffix in suffixes):
+            if not is_hidden(stored.key) and (suffixes is None or file.suffix in suffixes):
                 self.allow(file.uri)  # it may be a link
                 yield stored.key, file
 
-    def local(self, file: File) -> Path:
-        """A path to open straight away: a download may be evicted once others have taken its place."""
-        if is_s3(file.uri):
-            return self._downloads.fetch(file if file.size >= 0 else self.stat(file.uri))
-        return Path(self.allow(file.uri))
+    @contextmanager
+    def open(self, file: File) -> Iterator[IO[bytes]]:
+        """Of a file on S3, only the blocks that are read are fetched. Raises Unreadable."""
+        self.allow(file.uri)
+        with self.open_own(self.stat(file.uri) if file.size < 0 else file) as stream:
+            yield stream
+
+    @contextmanager
+    def open_own(self, file: File) -> Iterator[IO[bytes]]:
+        """For what we wrote ourselves, which lies outside the data roots."""
+        if not is_s3(file.uri):
+            with _readable(file.uri):
+                stream = open(file.uri, "rb")  # noqa: PTH123, SIM115 - only a failure to open is the file's fault
+            with stream:
+                yield stream
+            return
+        remote = RemoteFile(self._blocks, *file)
+        try:
+            yield io.BufferedReader(remote, min(self._blocks.block, 1 << 15))
+        finally:
+            if isinstance(remote.failure, FileNotFoundError):
+                raise Unreadable(f"'{file.uri}' does not exist") from None
+            if remote.failure:
+                raise remote.failure
+
+    def read(self, file: File) -> bytes:
+        with self.open(file) as stream:
+            return stream.read()
+
+    @contextmanager
+    def path(self, file: File) -> Iterator[Path]:
+        """For a reader that takes no stream. A file on S3 is copied whole, for as long as the block lasts."""
+        if not is_s3(file.uri):
+            yield Path(self.allow(file.uri))
+            return
+        with NamedTemporaryFile(suffix=file.suffix) as copy:
+            with self.open(file) as stream:
+                shutil.copyfileobj(stream, copy)
+            copy.flush()
+            yield Path(copy.name)
 
 
-class DownloadCache:
-    """Copies of S3 objects, shared by all the jobs on a node. The least recently used go first."""
+def is_hidden(name: str) -> bool:
+    """Whether a relative path is one of those that systems and archivers leave among people's files."""
+    return any((part[:1] == "." and part not in (".", "..")) or part == "__MACOSX" for part in name.split("/"))
 
-    def __init__(self, folder: Path, bound: int) -> None:
-        self.folder, self.bound = folder, bound
 
-    def fetch(self, file: File) -> Path:
-        name = hashlib.sha256(f"{file.uri}\0{file.stamp}".encode()).hexdigest()
-        path = self.folder / "objects" / f"{name}{file.suffix}"
-        with suppress(FileNotFoundError):
-            os.utime(path)
-            return path
-        if file.size > self.bound:
-            raise DataError(f"'{file.uri}' is larger than the node's whole cache; raise DALSEGNO_CACHE_GB")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / f"{name[:2]}.lock"):  # so that ranks do not all download the same shard
-            if not path.exists():
-                self._make_room(file.size)
-                open_store(file.uri).download("", path)
-        return path
-
-    def _make_room(self, size: int) -> None:
-        """A running total spares each download a scan of the folder."""
-        tally = self.folder / "bytes"
-        with FileLock(self.folder / "bytes.lock"):
-            total = int(tally.read_text() or self.bound) if tally.exists() else 0
-            if total + size > self.bound:
-                kept = sorted(open_store(str(self.folder / "objects")).list(), key=lambda copy: int(copy.stamp))
-                total = sum(copy.size for copy in kept)
-                for copy in kept:
-                    if total + size > 0.8 * self.bound and not copy.key.startswith("."):  # not one in flight
-                        (self.folder / "objects" / copy.key).unlink(missing_ok=True)
-                        total -= copy.size
-            tally.write_text(str(total + size))
+@contextmanager
+def _readable(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        raise Unreadable(f"'{path}' does not exist") from None
+    except OSError as error:
+        if error.errno not in _OF_THE_FILE:
+            raise
+        raise Unreadable(f"'{path}' cannot be opened: {error.strerror}") from None

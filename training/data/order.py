@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import heapq
+import threading
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import islice, zip_longest
 
 import numpy as np
@@ -33,27 +35,27 @@ def interleave(shares: Sequence[float], slot: int) -> tuple[int, int]:
 
 
 class Cycle:
-    """One dataset's micro-batches, epoch after epoch."""
+    """One dataset's micro-batches, epoch after epoch. Several threads may ask at once."""
 
     def __init__(self, dataset: AnyDataset, seed: int, shuffle: bool) -> None:
         self._dataset, self._seed, self._shuffle = dataset, seed, shuffle
-        self._planned: tuple[int, Plan] = (-1, [])
+        self._plan = lru_cache(2)(self._make_plan)  # two, since a step may be listed while later ones are loaded
+        self._lock = threading.Lock()
         self.first_epoch = len(self._plan(0))
         self._starts = [0, self.first_epoch]  # epochs of token budgets differ in length
 
-    def _plan(self, epoch: int) -> Plan:
-        if self._planned[0] != epoch:
-            order = np.arange(len(self._dataset))
-            if self._shuffle:
-                generator(self._seed, "epoch", self._dataset.name, epoch).shuffle(order)
-            self._planned = epoch, self._dataset.plan(order)
-        return self._planned[1]
+    def _make_plan(self, epoch: int) -> Plan:
+        order = np.arange(len(self._dataset))
+        if self._shuffle:
+            generator(self._seed, "epoch", self._dataset.name, epoch).shuffle(order)
+        return self._dataset.plan(order)
 
     def __getitem__(self, turn: int) -> list[int]:
-        while self._starts[-1] <= turn:
-            self._starts.append(self._starts[-1] + len(self._plan(len(self._starts) - 1)))
-        epoch = bisect_right(self._starts, turn) - 1
-        return [int(item) for item in self._plan(epoch)[turn - self._starts[epoch]]]
+        with self._lock:
+            while self._starts[-1] <= turn:
+                self._starts.append(self._starts[-1] + len(self._plan(len(self._starts) - 1)))
+            epoch = bisect_right(self._starts, turn) - 1
+            return [int(item) for item in self._plan(epoch)[turn - self._starts[epoch]]]
 
 
 class TrainingOrder:

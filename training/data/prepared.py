@@ -1,97 +1,154 @@
-"""The node's cache of prepared entries: one safetensors file each, so adding files prepares only those."""
+"""Prepared entries: taken from the node's cache or from the store, and made only if neither has them."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import threading
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from dalsegno.errors import DataError
-from dalsegno.store import replacing
+from dalsegno.locations import parent
+from dalsegno.store import StoreUnavailable
 
+from .catalogue import Catalogue, Record
 from .corpus import Example
 from .entries import Entry, Prepared, Skipped, Unusable
-from .files import Files
+from .files import File, Files, Unreadable
 
+FOLDER = "prepared"  # in the node's cache and in the store
 Outcome = tuple[list[Example], list[tuple[str, str]]]  # the examples, and what was skipped and why
+_canonical = json.JSONEncoder(sort_keys=True).encode
 
 
 class PreparedCache:
+    """An entry is known by its id, fields and files, and is filed under the settings and its source's folder."""
+
     def __init__(self, files: Files, settings: Any, prepare: Callable[[Entry], Iterable[Prepared | Skipped]]) -> None:
-        self._files, self._prepare = files, prepare
-        self._settings = json.dumps(settings, sort_keys=True)
+        self._files, self._prepare, self._settings = files, prepare, _digest(settings)
+        self._opened: dict[str, list[Catalogue]] = {}  # by shelf, in the order of search; the first is added to
+        self._lock = threading.Lock()
+        self.is_ahead = False  # whether to fill the store, and not the node's cache
+        self.counts: Counter[str] = Counter()  # of the entries that were `prepared` and `reused`
 
     def examples(self, entry: Entry) -> Outcome:
         try:
             entry = self._stamped(entry)
-            summary = self._summary(entry)
-        except Unusable as reason:
+            key = _key(entry)
+            found = self._find(entry, key)
+            listed, skipped = (found or self._make(entry, key)).summary()
+        except (Unusable, Unreadable) as reason:
             return [], [(str(entry), str(reason))]
+        if found:
+            self._count("reused")
         examples = [
             Example(entry, part, group or (f"{entry.id}#{part}" if part else entry.group or entry.id), *rest)
-            for part, group, *rest in summary["examples"]
+            for part, group, *rest in listed
         ]
-        return examples, [(f"{entry.id}#{part}", reason) for part, reason in summary["skipped"]]
+        return examples, [(f"{entry.id}#{part}", reason) for part, reason in skipped]
 
-    def array(self, example: Example, name: str, rows: slice | None = None) -> np.ndarray:
+    def array(self, example: Example, name: str, rows: slice = slice(None)) -> np.ndarray:
         """One of an example's arrays. With `rows`, only those are read."""
-        self.ensure(example)
-        with safe_open(self._path(example.entry), "np") as file:
-            key = f"{example.part}/{name}"
-            if rows is None:
-                return file.get_tensor(key)
-            whole = file.get_slice(key)
-            return whole[slice(*rows.indices(whole.get_shape()[0]))]
+        key = _key(example.entry)
+        while True:
+            record = self._find(example.entry, key) or self._remake(example.entry, key)
+            try:
+                return record.array(self._files, f"{example.part}/{name}", rows)
+            except Unreadable:  # someone has cleared it away
+                record.part.is_gone = True
 
     def ensure(self, example: Example) -> None:
-        """Prepare the example again if this node does not have it."""
-        if not self._path(example.entry).exists():
-            try:
-                self._summary(example.entry)
-            except Unusable as reason:
-                raise DataError(f"{example.entry} was usable when the run began, and now: {reason}") from None
+        """Prepare the example again if neither this node nor the store has it."""
+        if not self._find(example.entry, key := _key(example.entry)):
+            self._remake(example.entry, key)
 
-    def _stamped(self, entry: Entry) -> Entry:
-        files = dict(entry.files)
-        for role, file in entry.files.items():
-            try:
-                files[role] = file if file.size >= 0 else self._files.stat(file.uri)
-            except FileNotFoundError:
-                raise Unusable(f"'{file.uri}' does not exist") from None
-            except DataError as error:
-                raise DataError(f"{entry.where or entry.id}: {error}") from None
-        return replace(entry, files=files)
+    def open(self, source: str) -> bool:
+        """Take in what has been prepared of a source by now. Returns False if the store is of no use."""
+        with self._lock:
+            if (shelf := _shelf(source)) in self._opened:
+                self._opened[shelf][0].refresh()
+            else:
+                self._opened[shelf] = self._catalogues(f"{FOLDER}/{self._settings}/{shelf}")
+        return self._files.store_url is not None
 
-    def _path(self, entry: Entry) -> Path:
-        identity = json.dumps([self._settings, entry.id, entry.files, entry.fields], sort_keys=True)
-        name = hashlib.sha256(identity.encode()).hexdigest()
-        return self._files.cache_dir / "prepared" / name[:2] / f"{name[2:]}.safetensors"
+    def go_without_store(self) -> None:
+        self._files.store_url = None
+        for catalogues in self._opened.values():
+            del catalogues[1:]
 
-    def _summary(self, entry: Entry) -> dict[str, Any]:
-        path = self._path(entry)
+    def flush(self) -> None:
+        """Write what has been prepared, for other processes to find."""
+        for catalogues in list(self._opened.values()):
+            catalogues[0].flush()
+
+    def close(self, source: str) -> None:
+        """Free the memory of a source that will not be asked for again."""
+        self._opened.pop(_shelf(source))[0].flush()
+
+    def _catalogues(self, folder: str) -> list[Catalogue]:
+        own = Catalogue(f"{self._files.store_url if self.is_ahead else self._files.cache_dir}/{folder}")
+        own.refresh()
+        if self.is_ahead or self._files.store_url is None:
+            return [own]
         try:
-            with safe_open(path, "np") as file:
-                return json.loads(file.metadata()["summary"])
-        except (FileNotFoundError, SafetensorError):  # never made, or cut short by a power loss
-            pass
+            (ahead := Catalogue(f"{self._files.store_url}/{folder}")).refresh()
+        except (StoreUnavailable, OSError) as error:
+            print(f"going on without data that was prepared ahead: {error}", flush=True)
+            self._files.store_url = None
+            return [own]
+        return [own, ahead]
+
+    def _find(self, entry: Entry, key: bytes) -> Record | None:
+        if (shelf := _shelf(entry.source)) not in self._opened:
+            self.open(entry.source)
+        return next(filter(None, (catalogue.get(key) for catalogue in self._opened[shelf])), None)
+
+    def _make(self, entry: Entry, key: bytes) -> Record:
         results = list(self._prepare(entry))
         prepared = [result for result in results if isinstance(result, Prepared)]
-        summary = json.dumps(
-            {
-                "examples": [[one.part, one.group, one.facts, bool(one.arrays), one.held_out] for one in prepared],
-                "skipped": [[one.part, one.reason] for one in results if isinstance(one, Skipped)],
-            }
-        )
-        arrays = {
-            f"{one.part}/{name}": np.ascontiguousarray(array) for one in prepared for name, array in one.arrays.items()
-        }
-        with replacing(path) as scratch:
-            save_file(arrays, scratch, {"summary": summary})
-        return json.loads(summary)
+        listed = [[one.part, one.group, one.facts, bool(one.arrays), one.held_out] for one in prepared]
+        skipped = [[one.part, one.reason] for one in results if isinstance(one, Skipped)]
+        arrays = {f"{one.part}/{name}": array for one in prepared for name, array in one.arrays.items()}
+        self._count("prepared")
+        return self._opened[_shelf(entry.source)][0].add(key, [listed, skipped], arrays)
+
+    def _count(self, what: str) -> None:
+        with self._lock:
+            self.counts[what] += 1
+
+    def _remake(self, entry: Entry, key: bytes) -> Record:
+        for file in entry.files.values():  # or else a changed file would be cached under the old one's key
+            self._files.verify(file)
+        try:
+            return self._make(entry, key)
+        except Unusable as reason:
+            raise DataError(f"{entry} was usable when the run began, and now: {reason}") from None
+
+    def _stamped(self, entry: Entry) -> Entry:
+        try:
+            files = {role: self._files.stat(file.uri) for role, file in entry.files.items() if file.size < 0}
+        except Unreadable:
+            raise
+        except DataError as error:
+            raise DataError(f"{entry.where or entry.id}: {error}") from None
+        return replace(entry, files=entry.files | files) if files else entry
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(_canonical(value).encode()).hexdigest()[:32]
+
+
+@cache
+def _shelf(source: str) -> str:
+    """By folder, so that a second manifest, or a longer range of shards, finds what was prepared for the first."""
+    return _digest(parent(source) if File(source).suffix else source)
+
+
+def _key(entry: Entry) -> bytes:
+    return _digest([entry.id, entry.files, entry.fields]).encode()

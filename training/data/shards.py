@@ -1,4 +1,4 @@
-"""WebDataset tar shards, read in place: nothing is ever extracted."""
+"""WebDataset tar shards, read in place: nothing is ever extracted, so no member's name or link is ever followed."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import io
 import posixpath
 import tarfile
 from collections import defaultdict
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, NamedTuple
 
+from .blocks import Seekable
 from .entries import Unusable
+from .files import is_hidden
 
 SHARD_SUFFIXES = (".tar", ".tgz", ".gz")
 
@@ -19,14 +20,14 @@ class Member(NamedTuple):
     size: int
 
 
-def shard_samples(path: Path) -> dict[str, dict[str, Member]]:
+def shard_samples(stream: IO[bytes]) -> dict[str, dict[str, Member]]:
     """By key, each sample's members by suffix. `a/b.left.flac` has the key `a/b` and the suffix `.left.flac`."""
     samples: dict[str, dict[str, Member]] = defaultdict(dict)
     try:
-        with tarfile.open(path, "r:") as shard:
+        with tarfile.open(fileobj=stream, mode="r:") as shard:
             for member in shard:
                 folder, name = posixpath.split(member.name)
-                if member.isfile() and not name.startswith("."):
+                if member.isfile() and not is_hidden(member.name):
                     stem, dot, suffix = name.partition(".")
                     samples[posixpath.join(folder, stem)][dot + suffix.lower()] = Member(
                         member.offset_data, member.size
@@ -36,30 +37,16 @@ def shard_samples(path: Path) -> dict[str, dict[str, Member]]:
     return samples
 
 
-class MemberReader(io.RawIOBase):
+class _MemberFile(Seekable):
+    def __init__(self, shard: IO[bytes], member: Member) -> None:
+        super().__init__(member.size)
+        self._shard, self._offset = shard, member.offset
+
+    def read_at(self, start: int, size: int) -> bytes:
+        self._shard.seek(self._offset + start)
+        return self._shard.read(size)
+
+
+def open_member(shard: IO[bytes], member: Member) -> IO[bytes]:
     """One member of a shard, as a file of its own."""
-
-    def __init__(self, path: Path, member: Member) -> None:
-        self._member, self._position = member, 0
-        self._shard = path.open("rb")
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._member.size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        self._shard.seek(self._member.offset + self._position)
-        count = self._shard.readinto(memoryview(buffer)[: max(0, self._member.size - self._position)])
-        self._position += count
-        return count
-
-    def close(self) -> None:
-        if hasattr(self, "_shard"):
-            self._shard.close()
-        super().close()
+    return io.BufferedReader(_MemberFile(shard, member))

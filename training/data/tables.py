@@ -8,7 +8,6 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from dalsegno.documents import decode
@@ -29,16 +28,16 @@ def column_name(header: str) -> str:
     return re.sub(r"[\s\-]+", "_", header.strip().lower())
 
 
-def read_text(path: Path, name: str) -> str:
+def read_text(raw: bytes, name: str) -> str:
     try:
-        return decode(path.read_bytes(), name)
+        return decode(raw, name)
     except DalSegnoError as error:
         raise DataError(str(error)) from None
 
 
-def read_table(path: Path, name: str, expected: Collection[str]) -> Iterator[Row]:
+def read_table(raw: bytes, name: str, expected: Collection[str]) -> Iterator[Row]:
     """Rows of JSON lines or delimited text. A header is the first line that has one of the `expected` columns."""
-    text = read_text(path, name)
+    text = read_text(raw, name)
     if name.lower().endswith(JSON_SUFFIXES):
         return _json_rows(text, name)
     return _delimited_rows(text, name, expected)

@@ -64,6 +64,7 @@ class _Examinee:
         seed_torch(0, method.device)
         with torch.no_grad():
             method.evaluate(model, corpus, report)
+        method.prepared.flush()
         groups = {(split.name, example.group) for split in corpus.validation for example in split.examples}
         return report.close(self.exam(corpus), len(groups))
 
@@ -72,7 +73,7 @@ def evaluate(assignment: Assignment, results: Path, device: torch.device, report
     assert assignment.checkpoint
     spec = restore(assignment.spec)
     configure_torch(spec.train, device)
-    files = Files(assignment.data_roots, assignment.cache_dir, assignment.cache_gb)
+    files = Files.of(assignment)
     candidate = _Examinee(spec, assignment.checkpoint, files, device, reporter)
     corpus = candidate.pinned
     if spec.evaluation.data:

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dalsegno.journal import SourceReport
+from dalsegno.documents import storable
+from dalsegno.journal import BatchItem, SourceReport
 from dalsegno.schedules import progress
 
 from ..data.corpus import Corpus
-from ..data.datasets import AnyDataset, Slot
+from ..data.datasets import AnyDataset, Slot, Taken
 from ..data.order import Pick, TrainingOrder, validation_picks
 from ..seeds import seed_of
 from .method import AnyMethod
@@ -87,11 +88,37 @@ class Feed:
         for number, micro_batch in zip(numbers, loaded, strict=True):
             yield micro_batch._replace(weight=float(number < count))
 
-    def _order_training(self, step: int, index: int) -> Future[MicroBatch]:
+    def list_step(self, step: int, decoded: bool) -> list[BatchItem]:
+        """The examples in all of a step's slots, whichever ranks take them. It loads them once more to find out."""
+        items = []
+        for index in range(self._train.micro_batches):
+            taken: list[Taken] = []
+            slot, _ = self._training_slot(step, index, taken)
+            number, picked = self._order[slot.number]
+            self.training_sets[number].load(picked, slot)
+            items += [
+                BatchItem(
+                    slot=index,
+                    source=self.training_sets[number].name,
+                    example=storable(one.example),
+                    file=storable(one.file),
+                    offset=one.offset,
+                    length=one.length,
+                    unit=one.unit,
+                    decoded=storable(one.decoded()) if decoded else None,
+                )
+                for one in taken
+            ]
+        return items
+
+    def _training_slot(self, step: int, index: int, taken: list[Taken] | None = None) -> tuple[Slot, int]:
         number = (step - 1) * self._train.micro_batches + index
         seed = seed_of(self._method.spec.seed, "slot", step, index)
-        slot = Slot(np.random.default_rng(seed), True, number, progress(step, self.horizon))
-        return self._threads.submit(self._load, self.training_sets, self._order[number], slot, seed)
+        return Slot(np.random.default_rng(seed), True, number, progress(step, self.horizon), taken), seed
+
+    def _order_training(self, step: int, index: int) -> Future[MicroBatch]:
+        slot, seed = self._training_slot(step, index)
+        return self._threads.submit(self._load, self.training_sets, self._order[slot.number], slot, seed)
 
     def _order_validation(self, number: int) -> Future[MicroBatch]:
         seed = seed_of("validation", number)

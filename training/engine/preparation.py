@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import time
+import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from dalsegno.documents import storable
 from dalsegno.errors import DataError
-from dalsegno.journal import Preparing
+from dalsegno.journal import Preparing, SkippedFile
 from dalsegno.spec.run import Source
 
 from ..data.corpus import Corpus, Example, Split, hold_out
 from ..data.entries import Entry, Unusable
-from ..data.files import File
 from ..data.prepared import Outcome
 from .method import AnyMethod
 from .reporting import Reporter
@@ -22,12 +23,22 @@ from .world import World
 
 T = TypeVar("T")
 R = TypeVar("R")
-WINDOW = 1024  # tasks handed to the threads at a time
+LISTED_SKIPS = 1000
+
+
+class Stopped(Exception):
+    """All ranks have left off on request, and have kept what they prepared."""
+
+
+def listed_skips(corpus: Corpus) -> list[SkippedFile]:
+    return [SkippedFile(file=storable(what), reason=storable(why)) for what, why in corpus.skipped[:LISTED_SKIPS]]
 
 
 class Preparation:
-    def __init__(self, method: AnyMethod, world: World, reporter: Reporter) -> None:
-        self._method, self._world, self._reporter = method, world, reporter
+    def __init__(
+        self, method: AnyMethod, world: World, reporter: Reporter, stop_requested: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._method, self._world, self._reporter, self._stop_requested = method, world, reporter, stop_requested
         self._data = method.spec.data
 
     def corpus(self) -> Corpus:
@@ -52,32 +63,47 @@ class Preparation:
         return splits, skipped
 
     def stage(self, examples: Iterable[Example]) -> None:
-        """Check that this node has the very files that the run pinned, and prepare what its cache lacks."""
-        examples, world = list(examples), self._world
-        files = list(dict.fromkeys(file for example in examples for file in example.entry.files.values()))
-        self._each(self._verify, files[world.local_rank :: world.local_size], world.local_size)
-        with_arrays = list({(e.entry.id, *e.entry.files.values()): e for e in examples if e.has_arrays}.values())
-        self._each(self._method.prepared.ensure, with_arrays[world.local_rank :: world.local_size], world.local_size)
-        world.barrier()
+        """Check that this node has the very files that the run pinned, and prepare what it and the store lack."""
+        examples, world, files = list(examples), self._world, self._method.files
+        pinned = list(dict.fromkeys(file for example in examples for file in example.entry.files.values()))
+        pinned = pinned[world.local_rank :: world.local_size]
+        listed = files.listed(file.uri for file in pinned)
+        self._each(files.verify, [file for file in pinned if listed.get(file.uri) != file], world.local_size)
 
-    def _verify(self, pinned: File) -> None:
-        try:
-            found = self._method.files.stat(pinned.uri)
-        except FileNotFoundError:
-            raise DataError(f"'{pinned.uri}' is part of this run's data and is missing; put it back") from None
-        if found != pinned:
-            raise DataError(
-                f"'{pinned.uri}' has changed since this run indexed it, in size or modification time; restore it "
-                "or submit a new run (copies on other nodes must keep their times, as with rsync -a)"
-            )
+        with_arrays = list({(e.entry.id, *e.entry.files.values()): e for e in examples if e.has_arrays}.values())
+        sources = sorted({example.entry.source for example in with_arrays})
+        self._open(sources)
+        if mine := with_arrays[world.local_rank :: world.local_size]:
+            self._each(self._method.prepared.ensure, mine, world.local_size)
+            self._method.prepared.flush()
+        world.barrier()
+        self._open(sources)
+
+    def _open(self, sources: Sequence[str]) -> None:
+        """The ranks use the store together or not at all, since each counts on what the others found there."""
+        answers = [self._method.prepared.open(source) for source in sources]
+        if self._world.any([not all(answers)])[0]:
+            self._method.prepared.go_without_store()
 
     def _prepare(self, source: Source) -> tuple[list[Example], list[tuple[str, str]]]:
-        world = self._world
-        entries: list[Entry] = world.from_first(lambda: list(self._method.entries(source)))
-        by_rank = world.gather(self._each(partial(self._admit, source), entries[world.rank :: world.size], world.size))
-        outcomes = [by_rank[number % world.size][number // world.size] for number in range(len(entries))]
+        world, prepared = self._world, self._method.prepared
+        entries = world.from_first(partial(self._list, source))[world.rank :: world.size]
+        self._open([source.uri])
+        try:
+            mine = self._each(partial(self._admit, source), entries, world.size)
+        finally:
+            prepared.flush()
+        if world.any([len(mine) < len(entries)])[0]:
+            raise Stopped
+        del entries
+        by_rank = world.gather(mine)
+        outcomes = [by_rank[n % world.size][n // world.size] for n in range(sum(map(len, by_rank)))]
         examples = [example for found, _ in outcomes for example in found]
         skipped = [one for _, unusable in outcomes for one in unusable]
+        if not prepared.is_ahead and any(example.has_arrays for example in examples):
+            prepared.open(source.uri)  # for what the other ranks made
+        else:
+            prepared.close(source.uri)
         if world.rank == 0:
             for what, why in skipped:
                 print(f"skipped {what}: {why}", flush=True)
@@ -87,6 +113,14 @@ class Preparation:
             allowed = f", more than data.max_skipped_share ({self._data.max_skipped_share:g})" if examples else ""
             raise DataError(f"{len(skipped)} of {total} in '{source.uri}' cannot be used{allowed}{some}")
         return examples, skipped
+
+    def _list(self, source: Source) -> list[Entry]:
+        entries = [replace(entry, source=source.uri) for entry in self._method.entries(source)]
+        unknown = (file.uri for entry in entries for file in entry.files.values() if file.size < 0)
+        if listed := self._method.files.listed(unknown):
+            for entry in entries:
+                entry.files.update({role: listed.get(file.uri, file) for role, file in entry.files.items()})
+        return entries
 
     def _admit(self, source: Source, entry: Entry) -> Outcome:
         prepared, skipped = self._method.prepared.examples(entry)
@@ -99,15 +133,31 @@ class Preparation:
         return admitted, skipped
 
     def _each(self, work: Callable[[T], R], tasks: Sequence[T], ranks: int) -> list[R]:
-        """This rank's share of the work. Progress is estimated from rank 0's."""
-        results: list[R] = []
-        told = time.monotonic()
-        with ThreadPoolExecutor(self._method.spec.train.loader_workers, "prepare") as threads:
-            for start in range(0, len(tasks), WINDOW):
-                for result in threads.map(work, tasks[start : start + WINDOW]):
-                    results.append(result)
-                    self._reporter.pulse()
-                    if self._world.rank == 0 and time.monotonic() - told > 1:
-                        told = time.monotonic()
+        """This rank's share of the work, or less after a request to stop. Progress is estimated from rank 0's."""
+        results: dict[int, Any] = {}
+        errors: dict[int, Exception] = {}
+        numbers, halt = iter(range(len(tasks))), threading.Event()
+
+        def drain() -> None:  # a future for each task would cost more than an entry that is found in the cache
+            while not halt.is_set() and (number := next(numbers, None)) is not None:
+                try:
+                    results[number] = work(tasks[number])
+                except Exception as error:
+                    errors[number] = error
+                    halt.set()
+                self._reporter.pulse()
+
+        count = self._method.spec.train.loader_workers
+        with ThreadPoolExecutor(count, "prepare") as threads:
+            running = [threads.submit(drain) for _ in range(count)]
+            try:
+                while wait(running, timeout=1).not_done and not self._stop_requested():
+                    if self._world.rank == 0:
                         self._reporter.write(Preparing(done=len(results) * ranks, total=len(tasks) * ranks))
-        return results
+            finally:
+                halt.set()
+        for drained in running:
+            drained.result()
+        if errors:
+            raise errors[min(errors)]
+        return [results[number] for number in range(len(results))]

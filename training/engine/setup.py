@@ -9,10 +9,9 @@ from pathlib import Path
 
 import torch
 
-from dalsegno.documents import storable
 from dalsegno.errors import DataError
-from dalsegno.journal import Assignment, DataReport, SkippedFile, Started, Workspace
-from dalsegno.model_folders import Progress, Provenance
+from dalsegno.journal import Assignment, DataReport, Started, Workspace
+from dalsegno.model_folders import ASSETS, Progress, Provenance
 from dalsegno.spec import restore
 from dalsegno.spec.run import Train
 from dalsegno.store import open_store
@@ -22,13 +21,11 @@ from ..data.files import Files
 from .checkpoints import INDEX, CheckpointWriter, StoredModel, link_or_copy, package_versions
 from .feed import Feed
 from .method import AnyMethod, Weights, make_method
-from .preparation import Preparation
+from .preparation import Preparation, listed_skips
 from .replica import Replica
 from .reporting import Reporter
 from .step import Stepper
 from .world import World
-
-LISTED_SKIPS = 1000
 
 
 @dataclass(frozen=True)
@@ -51,23 +48,28 @@ def configure_torch(train: Train, device: torch.device) -> None:
     torch.use_deterministic_algorithms(train.deterministic)
 
 
-def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter: Reporter) -> Training:
+def open_method(assignment: Assignment, workspace: Workspace, world: World) -> AnyMethod:
+    """With the assets of the checkpoint, or else those of `init_from`."""
     spec = restore(assignment.spec)
     configure_torch(spec.train, world.device)
     assets = workspace.root / ".assets" / f"node-{world.rank // world.local_size}"
-    files = Files(assignment.data_roots, assignment.cache_dir, assignment.cache_gb)
-    method = make_method(spec, assets, files, world.device)
-    checkpoint = StoredModel.open(assignment.checkpoint)
-
+    method = make_method(spec, assets, Files.of(assignment), world.device)
     if world.local_rank == 0:
-        _inherit_assets(method, checkpoint, assignment.init)
+        _inherit_assets(method, assignment.checkpoint, assignment.init)
     world.barrier()
+    return method
+
+
+def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter: Reporter) -> Training:
+    checkpoint = StoredModel.open(assignment.checkpoint)
+    method = open_method(assignment, workspace, world)
+    spec, assets = method.spec, method.assets
     preparation = Preparation(method, world, reporter)
     corpus = Corpus.read(assets / INDEX) if checkpoint else preparation.corpus()
     if checkpoint or world.size > world.local_size:
         preparation.stage(corpus.examples())
     if not checkpoint:
-        _fit(method, corpus, world)
+        fit(method, corpus, world)
     feed = Feed(method, corpus, world)
 
     weights = checkpoint.weights() if checkpoint else _initial_weights(method, assignment.init)
@@ -102,20 +104,18 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
         data=DataReport(
             fingerprint=corpus.fingerprint,
             sources=feed.describe(),
-            skipped=[
-                SkippedFile(file=storable(what), reason=storable(why)) for what, why in corpus.skipped[:LISTED_SKIPS]
-            ],
+            skipped=listed_skips(corpus),
             skipped_count=len(corpus.skipped),
         ),
     )
     return Training(method, feed, replica, stepper, writer, started, resumed=checkpoint is not None)
 
 
-def _inherit_assets(method: AnyMethod, checkpoint: StoredModel | None, init: Path | None) -> None:
+def _inherit_assets(method: AnyMethod, checkpoint: Path | None, init: Path | None) -> None:
     shutil.rmtree(method.assets, ignore_errors=True)
     method.assets.mkdir(parents=True)
     if checkpoint:
-        shutil.copytree(checkpoint.assets, method.assets, copy_function=link_or_copy, dirs_exist_ok=True)
+        shutil.copytree(checkpoint / ASSETS, method.assets, copy_function=link_or_copy, dirs_exist_ok=True)
     elif parent := StoredModel.open(init):
         if parent.assets.is_dir():  # copied, not linked, since `fit` may write over them
             shutil.copytree(parent.assets, method.assets, copy_function=shutil.copyfile, dirs_exist_ok=True)
@@ -124,18 +124,18 @@ def _inherit_assets(method: AnyMethod, checkpoint: StoredModel | None, init: Pat
         method.adopt_release(init)
 
 
-def _fit(method: AnyMethod, corpus: Corpus, world: World) -> None:
+def fit(method: AnyMethod, corpus: Corpus, world: World) -> None:
     """Rank 0 fits, and the other nodes get what it wrote, so that all hold the same bits."""
     assets = open_store(str(method.assets))
 
-    def fit() -> dict[str, bytes]:
+    def on_first() -> dict[str, bytes]:
         before = set(assets.list())
         method.fit(corpus)
         corpus.write(method.assets / INDEX)
         has_other_nodes = world.size > world.local_size
         return {stored.key: assets.read(stored.key) for stored in set(assets.list()) - before if has_other_nodes}
 
-    written = world.from_first(fit)
+    written = world.from_first(on_first)
     if world.local_rank == 0 and world.rank > 0:
         for name, content in written.items():
             (method.assets / name).parent.mkdir(parents=True, exist_ok=True)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -71,8 +72,10 @@ class AudioFile:
 def open_audio(source: Path | IO[bytes]) -> Iterator[AudioFile]:
     try:
         with ExitStack() as stack:
-            # By descriptor, since libsndfile reports a missing or forbidden file only as a "system error".
-            stream = stack.enter_context(source.open("rb")).fileno() if isinstance(source, Path) else source
+            # Opened here, since libsndfile reports a missing or forbidden file only as a "system error".
+            stream: IO[bytes] | int = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
+            with suppress(io.UnsupportedOperation):  # a descriptor spares it a call into Python for each read
+                stream = stream if isinstance(stream, int) else stream.fileno()
             yield AudioFile(stack.enter_context(soundfile.SoundFile(stream, closefd=False)))
     except soundfile.LibsndfileError as error:
         raise AudioError(f"it cannot be decoded: {error.error_string.rstrip('.')}") from None

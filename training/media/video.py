@@ -5,7 +5,7 @@ from __future__ import annotations
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import av
 import numpy as np
@@ -41,10 +41,10 @@ def fit_frame(frame: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return interpolate(crop[None], size, mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
 
 
-def read_video(path: Path, size: tuple[int, int], limit: int | None = None) -> Video:
+def read_video(source: Path | IO[bytes], size: tuple[int, int], limit: int | None = None) -> Video:
     """The first `limit` frames, upright and fitted to `size`. A PNG or JPEG is a video of one frame."""
     try:
-        with av.open(str(path), container_options={"format_whitelist": _CONTAINERS}) as container:
+        with av.open(source, "r", container_options={"format_whitelist": _CONTAINERS}) as container:
             if not container.streams.video:
                 raise VideoError("it has no video stream")
             stream = container.streams.video[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import torch
@@ -54,9 +54,9 @@ class Codec(ABC):
     def __init__(self, options: Options, device: torch.device) -> None:
         self.options, self._device = options, device
 
-    def read(self, path: Path) -> np.ndarray:  # -> [frames, channels]
+    def read(self, source: Path | IO[bytes]) -> np.ndarray:  # -> [frames, channels]
         """Raises AudioError."""
-        with open_audio(path) as audio:
+        with open_audio(source) as audio:
             audio.check()
             return self.encode(audio.read_channels(self.audio_channels, self.options.sample_rate))
 

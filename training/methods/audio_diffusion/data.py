@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from dalsegno.errors import DataError
 from dalsegno.spec.audio_diffusion import Spec
 
 from ...data.corpus import Example, Split
-from ...data.datasets import Dataset, Slot
+from ...data.datasets import Dataset, Slot, Taken, abridged, outline
 from .augmentation import augment, random_gap
 from .codecs import Scaling
 from .conditions import Given, code_span, collate, frame_step, gap_frames, stack
@@ -45,6 +47,9 @@ class Clip(NamedTuple):
     good: list[bool]
     weight: float
     given: Given
+    take: Take
+    start: int
+    text: str | None
 
 
 def check_kind(spec: Spec, kind: Kind, uri: str) -> None:
@@ -104,7 +109,29 @@ class Cutter:
             given.set_alongside("infill", self._read(take.example, role, start, frames), (first - start, last - start))
         if "stem" in facts["frames"]:
             given.set_alongside("stem", self._read(take.example, "stem", start, frames))
-        return Clip(clean, frames, take.good, facts.get("weight", 1.0), given)
+        return Clip(clean, frames, take.good, facts.get("weight", 1.0), given, take, start, text)
+
+    def taken(self, clip: Clip, t: float) -> Iterator[Taken]:
+        """One for each side."""
+        options, example, given = self._options, clip.take.example, clip.given
+
+        def decoded(number: int) -> str:
+            side = ["good" if clip.good[number] else "bad"] if example.facts["kind"] != "clips" else []
+            has_text = (given.text != options.text.vocabulary - 1).any()  # augmentation may have dropped it
+            heard = {"codes": given.semantic != options.semantic.padding, **given.known}
+            return "; ".join(
+                [
+                    *side,
+                    f"latents {outline(clip.clean[number, : clip.frames])}",
+                    f"t {t:.3f}",
+                    *([f"text {abridged(clip.text or '')!r}"] if has_text else []),
+                    *(f"{kind} {known.sum()}/{len(known)}" for kind, known in heard.items() if known.any()),
+                ]
+            )
+
+        span = clip.start / options.codec.frame_rate, clip.frames / options.codec.frame_rate
+        for number, side in enumerate(clip.take.sides):
+            yield Taken(example.id, self._tracks.uri(example, side), *span, "seconds", partial(decoded, number))
 
     def _before(self, take: Take, start: int) -> np.ndarray:
         """The end of the row's context, if the clip is near enough to it, and then the track's own past."""
@@ -150,6 +177,8 @@ class Clips(Dataset[Batch]):
         places = slot.number * self.batch_size + np.arange(len(clips))
         t = draw_times(objective, rng, self._spec.seed if slot.training else "validation", places)
         batch = make_batch(clips, noise, t)
+        if slot.taken is not None:
+            slot.taken.extend(chain.from_iterable(map(self._cutter.taken, clips, t)))
         from_mean = rng.random(len(clips)) < objective.augmentation.mean_input * slot.training
         return batch._replace(good=batch.good ^ objective.swap_labels, from_mean=torch.from_numpy(from_mean))
 

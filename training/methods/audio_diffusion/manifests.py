@@ -70,7 +70,8 @@ def prepare_audio(files: Files, entry: Entry, options: Options, codec: Codec, fe
     for role, file in entry.files.items():
         if role != "semantic":
             try:
-                arrays[role] = codec.read(files.local(file))
+                with files.open(file) as stream:
+                    arrays[role] = codec.read(stream)
             except AudioError as error:
                 raise Unusable(str(error) if len(entry.files) == 1 else f"'{file.uri}': {error}") from None
             if not np.isfinite(arrays[role]).all():
@@ -84,15 +85,19 @@ def prepare_audio(files: Files, entry: Entry, options: Options, codec: Codec, fe
         arrays["codes"] = _given_codes(files, entry, options, longest)
         facts["codes"] = len(arrays["codes"])
     elif features:
-        frames = features.read(files.local(entry.files["audio"]), seconds)
+        with files.path(entry.files["audio"]) as path:
+            frames = features.read(path, seconds)
         arrays["features"], facts["features"] = narrowed(frames).astype(np.float16), list(frames.shape)
     return Prepared(facts, arrays)
 
 
 def _given_codes(files: Files, entry: Entry, options: Options, seconds: float) -> np.ndarray:
     file, rate = entry.files.get("semantic"), options.semantic.rate
-    with at(f"{entry.where}: '{file.uri}'" if file else entry.where):
-        codes = checked_codes(read_npy(files.local(file)) if file else entry.fields["semantic"], options.semantic)
+    if file is None:
+        codes = checked_codes(entry.fields["semantic"], options.semantic)
+    else:
+        with at(f"{entry.where}: '{file.uri}'"), files.path(file) as path:
+            codes = checked_codes(read_npy(path), options.semantic)
     if len(codes) > 1.1 * seconds * rate + 2:
         raise Unusable(
             f"{len(codes)} semantic codes are too many for {seconds:.1f} s at model.semantic.rate ({rate:g})"

@@ -6,8 +6,7 @@ import math
 import posixpath
 from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from dalsegno.spec.audio_diffusion import Spec
 from dalsegno.spec.audio_diffusion_options import Model
 from dalsegno.spec.options import Count, Options, Positive, validate
 
+from ...data.arrays import read_array
 from ...data.entries import Entry, Prepared
 from ...data.files import File, Files
 from ...data.tables import Row, read_table
@@ -39,9 +39,11 @@ class Array(Options):
     def size(self, axis: str) -> int:
         return dict(zip(self.axes or AXES, self.shape, strict=False))[axis]
 
-    def open(self, path: Path) -> np.ndarray:  # -> [rows, time] or [rows, time, channels]
-        stored = np.memmap(path, self.dtype, "r", shape=tuple(self.shape))
-        return stored.transpose(np.argsort([AXES.index(axis) for axis in self.axes])) if self.axes else stored
+    def read(self, stream: IO[bytes], row: int, time: slice) -> np.ndarray:  # -> [time] or [time, channels]
+        axes = self.axes or AXES[: len(self.shape)]
+        wanted = {"rows": slice(row, row + 1), "time": time, "channels": slice(None)}
+        stored = read_array(stream, self.dtype, self.shape, [wanted[axis] for axis in axes])
+        return stored.transpose(np.argsort([AXES.index(axis) for axis in axes]))[0]
 
 
 class Latents(Array):
@@ -64,39 +66,34 @@ class Description(Options):
 @lru_cache(maxsize=256)
 def describe(files: Files, file: File) -> Description:
     name = posixpath.basename(file.uri)
+    raw = files.read(file)
     try:
-        document = documents.parse(documents.decode(files.local(file).read_bytes(), name), name)
+        document = documents.parse(documents.decode(raw, name), name)
         return validate(Description, document)
     except DalSegnoError as error:
         raise DataError(f"{name} is no description of memory maps: {error}") from None
 
 
-def open_map(files: Files, entry: Entry, role: str) -> np.ndarray:
-    return describe(files, entry.files["description"]).arrays[role].open(files.local(entry.files[role]))
+def read_map(files: Files, entry: Entry, role: str, row: int, time: slice = slice(None)) -> np.ndarray:
+    with files.open(entry.files[role]) as stream:
+        return describe(files, entry.files["description"]).arrays[role].read(stream, row, time)
 
 
 def list_maps(files: Files, uri: str, spec: Spec) -> Iterator[Entry]:
     """One entry, whose parts are the rows or the pairs."""
     name = posixpath.basename(uri)
-    named = {"description": _found(files, uri)}
+    named = {"description": files.stat(uri)}
     description = describe(files, named["description"])
     with at(name):
         for role, array in description.arrays.items():
-            named[role] = _found(files, absolute(array.path, parent(uri)))
+            named[role] = files.stat(absolute(array.path, parent(uri)))
             _check_layout(role, array, named[role].size)
         _check_against(description, spec.model)
     if description.rows:
-        named["rows"] = _found(files, absolute(description.rows, parent(uri)))
+        named["rows"] = files.stat(absolute(description.rows, parent(uri)))
     rows = [row.cells for row in _rows(files, named, description)]
     kind = "pairs" if description.pairs else unpaired_kind(rows, spec)
     yield Entry(name, named, {"kind": kind, "scale": description.latents.scale})
-
-
-def _found(files: Files, uri: str) -> File:
-    try:
-        return files.stat(uri)
-    except FileNotFoundError:
-        raise DataError(f"'{uri}' does not exist") from None
 
 
 def _check_layout(role: str, array: Array, size: int) -> None:
@@ -140,7 +137,7 @@ def _rows(files: Files, named: dict[str, File], description: Description) -> lis
     count = description.latents.size("rows")
     if description.rows is None:
         return [Row(0, {})] * count
-    rows = list(read_table(files.local(named["rows"]), description.rows, ROW_COLUMNS))
+    rows = list(read_table(files.read(named["rows"]), description.rows, ROW_COLUMNS))
     if len(rows) != count:
         raise DataError(f"{description.rows} has {len(rows)} lines, and '{description.latents.path}' has {count} rows")
     return rows
@@ -149,7 +146,7 @@ def _rows(files: Files, named: dict[str, File], description: Description) -> lis
 def prepare_maps(files: Files, entry: Entry, model: Model) -> Iterator[Prepared]:
     description = describe(files, entry.files["description"])
     rows, time = _rows(files, entry.files, description), description.latents.size("time")
-    codes = open_map(files, entry, "codes") if description.codes and model.semantic.length else None
+    codes = description.codes if model.semantic.length else None
     pointed_into = description.contexts or description.latents
 
     def where(index: int) -> str:
@@ -163,9 +160,9 @@ def prepare_maps(files: Files, entry: Entry, model: Model) -> Iterator[Prepared]
             for role in ALONGSIDE:
                 if role in row.cells:
                     _whole(row.cells, role, 0, pointed_into.size("rows") - 1)
-        if description.codes and codes is not None:
-            with at(f"{where(index)}: row {index} of '{description.codes.path}'"):
-                checked_codes(codes[index], model.semantic)
+        if codes:
+            with at(f"{where(index)}: row {index} of '{codes.path}'"):
+                checked_codes(read_map(files, entry, "codes", index), model.semantic)
 
     sides = 2 if description.pairs else 1
     for index in range(sides - 1, len(rows), sides):
@@ -178,8 +175,8 @@ def prepare_maps(files: Files, entry: Entry, model: Model) -> Iterator[Prepared]
                 places[role] = int(number(cells, role, 0))
                 facts["frames"][role] = pointed_into.size("time") if description.contexts else lengths[places[role]]
         unused = [role for role in ALONGSIDE if role in cells and role not in places]
-        if codes is not None:
-            facts["codes"] = codes.shape[1]
+        if codes:
+            facts["codes"] = codes.size("time")
         elif description.codes:
             unused.append("semantic")
         yield Prepared(

@@ -78,7 +78,8 @@ class Parts:
         if (self._assets / CENTROIDS).exists():
             return
         if semantic.centroids:
-            np.save(self._assets / CENTROIDS, read_centroids(files.local(File(semantic.centroids)), semantic))
+            with files.path(File(semantic.centroids)) as path:
+                np.save(self._assets / CENTROIDS, read_centroids(path, semantic))
         elif encoded:
             np.save(self._assets / CENTROIDS, fit_centroids(tracks.some_features(encoded), semantic.padding))
 

@@ -13,7 +13,7 @@ from ...data.files import Files
 from ...data.prepared import PreparedCache
 from ...seeds import generator
 from .manifests import ALONGSIDE
-from .maps import open_map
+from .maps import read_map
 from .semantic import nearest
 
 SCALING_EXAMPLES, SCALING_FRAMES = 512, 256
@@ -28,22 +28,22 @@ class Tracks:
         """As the codec gave them, and fewer than asked for where the track ends."""
         entry, stop = example.entry, min(stop, example.facts["frames"][role])
         if "rows" not in example.facts:
-            return self._prepared.array(example, role, slice(start, stop)) if start < stop else self._none(example)
+            return self._prepared.array(example, role, slice(start, stop))
         row = example.facts["rows"][role]
         source = "contexts" if role in ALONGSIDE and "contexts" in entry.files else "latents"
-        latents = np.array(open_map(self._files, entry, source)[row, start:stop], np.float32)
+        latents = read_map(self._files, entry, source, row, slice(start, stop)).astype(np.float32)
         if not np.isfinite(latents).all():
             raise DataError(f"row {row} of '{entry.files[source].uri}' holds values that are not finite")
         return latents
 
-    def _none(self, example: Example) -> np.ndarray:
-        return self._prepared.array(example, "audio", slice(0, 1))[:0]
+    def uri(self, example: Example, side: str) -> str:
+        return example.entry.files["latents" if "rows" in example.facts else side].uri
 
     def codes(self, example: Example, span: slice, centroids: np.ndarray | None) -> np.ndarray:
         facts = example.facts
         if span.start < facts.get("codes", 0):
             if "rows" in facts:
-                return np.array(open_map(self._files, example.entry, "codes")[facts["rows"]["audio"], span])
+                return read_map(self._files, example.entry, "codes", facts["rows"]["audio"], span)
             return self._prepared.array(example, "codes", span)
         if centroids is not None and span.start < facts.get("features", [0])[0]:
             return nearest(self._prepared.array(example, "features", span), centroids)

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,12 +16,12 @@ from dalsegno.locations import expand
 from dalsegno.spec.audio_ssl import AudioData, Spec
 
 from ...data.corpus import Example, Split
-from ...data.datasets import Dataset, Slot
+from ...data.datasets import Dataset, Slot, Taken, outline
 from ...data.entries import Entry, Prepared, Skipped, Unusable, folder_entries, manifest_entries
 from ...data.files import File, Files
-from ...data.shards import SHARD_SUFFIXES, Member, MemberReader, shard_samples
+from ...data.shards import SHARD_SUFFIXES, Member, open_member, shard_samples
 from ...data.tables import TABLE_SUFFIXES, column_name
-from ...media.audio import AUDIO_SUFFIXES, AudioError, AudioFile, open_audio
+from ...media.audio import AUDIO_SUFFIXES, AudioError, open_audio
 from ...seeds import generator
 from .masking import draw_masks
 from .model import MelStatistics, front_end
@@ -53,48 +50,45 @@ def list_tracks(files: Files, uri: str, options: AudioData) -> Iterator[Entry]:
 def prepare_tracks(files: Files, entry: Entry, label_column: str) -> Iterator[Prepared | Skipped]:
     if "audio" not in entry.files:
         raise Unusable(f"it names no file; expected one of {', '.join(PATH_COLUMNS)}")
-    path, label = files.local(entry.files["audio"]), entry.fields["label"]
-    if entry.files["audio"].suffix not in SHARD_SUFFIXES:
+    file, label = entry.files["audio"], entry.fields["label"]
+    with files.open(file) as stream:
+        if file.suffix in SHARD_SUFFIXES:
+            yield from _prepare_shard(stream, label, label_column)
+            return
         try:
-            yield Prepared(_facts(path, None, label))
+            yield Prepared(_facts(stream, None, label))
         except AudioError as error:
             raise Unusable(str(error)) from None
-        return
-    for key, members in shard_samples(path).items():
+
+
+def _prepare_shard(shard: IO[bytes], label: Any, label_column: str) -> Iterator[Prepared | Skipped]:
+    for key, members in shard_samples(shard).items():
         audio = next((member for suffix, member in members.items() if suffix.endswith(AUDIO_SUFFIXES)), None)
         if audio is None:
             yield Skipped(key, f"it has no audio member, only {', '.join(members)}")
             continue
         try:
-            yield Prepared(_facts(path, audio, _shard_label(path, members, label_column) or label), part=key)
+            yield Prepared(_facts(shard, audio, _shard_label(shard, members, label_column) or label), part=key)
         except (AudioError, ValueError) as error:
             yield Skipped(key, str(error))
 
 
-def _facts(path: Path, member: Member | None, label: Any) -> dict[str, Any]:
-    with _open(path, member) as audio:
+def _facts(stream: IO[bytes], member: Member | None, label: Any) -> dict[str, Any]:
+    with open_audio(open_member(stream, member) if member else stream) as audio:
         audio.check()
         return {"seconds": audio.seconds, "member": member, "label": None if label is None else str(label)}
 
 
-def _shard_label(path: Path, members: dict[str, Member], column: str) -> str | None:
+def _shard_label(shard: IO[bytes], members: dict[str, Member], column: str) -> str | None:
     for suffix in (".cls", ".json"):
         if suffix in members:
-            with MemberReader(path, members[suffix]) as reader:
-                content = reader.readall().decode("utf-8-sig").strip()
+            content = open_member(shard, members[suffix]).read().decode("utf-8-sig").strip()
             if suffix == ".cls":
                 return content
             record = json.loads(content)
             if isinstance(record, dict) and record.get(column) is not None:
                 return str(record[column])
     return None
-
-
-@contextmanager
-def _open(path: Path, member: Sequence[int] | None) -> Iterator[AudioFile]:
-    with ExitStack() as stack:
-        source = stack.enter_context(io.BufferedReader(MemberReader(path, Member(*member)))) if member else path
-        yield stack.enter_context(open_audio(source))
 
 
 class Tracks:
@@ -107,9 +101,12 @@ class Tracks:
         return round(track.facts["seconds"] * self.rate)
 
     def read(self, track: Example, start: int, length: int) -> np.ndarray:
-        file = track.entry.files["audio"]
+        file, member = track.entry.files["audio"], track.facts["member"]
         try:
-            with _open(self._files.local(file), track.facts["member"]) as audio:
+            with (
+                self._files.open(file) as stream,
+                open_audio(open_member(stream, Member(*member)) if member else stream) as audio,
+            ):
                 return audio.read(self.rate, start, length)
         except AudioError as error:
             name = f"{file.uri}#{track.part}" if track.part else file.uri
@@ -130,15 +127,19 @@ class Crops(Dataset[Clips]):
     def __len__(self) -> int:
         return int(self._ends[-1])
 
-    def crop(self, item: int, rng: np.random.Generator) -> np.ndarray:
-        track, length = (
-            self._examples[np.searchsorted(self._ends, item, "right")],
-            self._spec.model.clip_samples,
-        )
-        return self._tracks.read(track, int(rng.integers(max(0, self._tracks.samples(track) - length) + 1)), length)
+    def crop(self, item: int, rng: np.random.Generator, taken: list[Taken] | None = None) -> np.ndarray:
+        track, length = self._examples[np.searchsorted(self._ends, item, "right")], self._spec.model.clip_samples
+        samples, rate = self._tracks.samples(track), self._tracks.rate
+        start = int(rng.integers(max(0, samples - length) + 1))
+        waveform = self._tracks.read(track, start, length)
+        if taken is not None:
+            span = start / rate, min(length, samples) / rate
+            uri = track.entry.files["audio"].uri
+            taken.append(Taken(track.id, uri, *span, "seconds", lambda: f"waveform {outline(waveform)}"))
+        return waveform
 
     def load(self, items: Sequence[int], slot: Slot) -> Clips:
-        waveform = np.stack([self.crop(item, slot.rng) for item in items])
+        waveform = np.stack([self.crop(item, slot.rng, slot.taken) for item in items])
         visible, masked = draw_masks(slot.rng, self._spec.model.grid, len(items), self._spec.objective, slot.progress)
         return Clips(*map(torch.from_numpy, (waveform, visible, masked)))
 

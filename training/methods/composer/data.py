@@ -13,7 +13,7 @@ from dalsegno.errors import DataError
 from dalsegno.spec.composer import MANIFEST_SUFFIXES, Spec
 
 from ...data.corpus import BY_CONTENT, Example, Split
-from ...data.datasets import Dataset, Plan, Slot
+from ...data.datasets import Dataset, Plan, Slot, Taken, abridged
 from ...data.entries import Entry, Prepared, Unusable, folder_entries, manifest_entries
 from ...data.files import File, Files
 from ...data.prepared import PreparedCache
@@ -24,7 +24,7 @@ from .augmentation import augment
 from .batches import Batch, Passage, collate, pack, tighten
 from .midi import MIDI_SUFFIXES, MidiError, read_midi
 from .text import TextEncoder
-from .vocabulary import Kind, places
+from .vocabulary import NAMES, Kind, places
 
 PATH_COLUMNS = ("path", "location", "midi", "file", "filename", "file_name")
 
@@ -53,14 +53,15 @@ def prepare_piece(files: Files, entry: Entry, text: TextEncoder | None) -> Prepa
     if text and "caption" not in entry.fields:
         raise Unusable("it has no caption")
     try:
-        tokens = windows.without_leading_silence(read_midi(files.local(entry.files["midi"])))
+        with files.open(entry.files["midi"]) as stream:
+            tokens = windows.without_leading_silence(read_midi(stream))
     except MidiError as error:
         raise Unusable(str(error)) from None
-    if text:
-        text(entry.fields["caption"])  # now, so that training finds it in the cache
     # A hash of the tokens, not of the bytes: copies often differ in their track names or ticks.
     content = BY_CONTENT + hashlib.sha256(tokens.tobytes()).hexdigest()[:24]
     arrays = {"tokens": tokens, "bars": places(tokens, Kind.BAR).astype(np.uint32)}
+    if text:
+        arrays["caption"] = text.encode(entry.fields["caption"])
     return Prepared({"tokens": len(tokens)}, arrays, group=content)
 
 
@@ -76,7 +77,9 @@ class Shelf(NamedTuple):
 
     def caption(self, piece: Example | None) -> np.ndarray | None:
         """Encoded, for the text target. For no piece it is the empty prompt."""
-        return self.text(piece.entry.fields["caption"] if piece else "") if self.text else None
+        if self.text is None:
+            return None
+        return self.cache.array(piece, "caption") if piece else self.text("")
 
     def cut_points(self, piece: Example) -> np.ndarray:
         return windows.cut_points(self.cache.array(piece, "bars").astype(int), piece.facts["tokens"], self.room)
@@ -155,4 +158,13 @@ class Passages(Dataset[Batch]):
             tokens = augment(tokens, spec.data.augment, captioned, rng)
         if spec.model.target == "infill" and rng.random() < spec.objective.infill_share:
             tokens = windows.cut_out(tokens, spec.objective.infill_bars, rng)
+        if slot.taken is not None:
+            caption = piece.entry.fields["caption"] if captioned else None
+            uri = piece.entry.files["midi"].uri
+            slot.taken.append(Taken(piece.id, uri, start, stop - start, "tokens", lambda: _in_words(tokens, caption)))
         return Passage(tokens, shelf.caption(piece if captioned else None))
+
+
+def _in_words(tokens: np.ndarray, caption: str | None) -> str:
+    words = abridged(" ".join(NAMES[token].removesuffix("_None") for token in tokens))
+    return f"{len(tokens)} tokens: {words}" + (f"; caption {abridged(caption)!r}" if caption else "")

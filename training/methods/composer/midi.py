@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from miditok import TokSequence
@@ -24,9 +25,9 @@ class MidiError(Exception):
     """The file cannot be used; the message says why."""
 
 
-def read_midi(path: Path) -> np.ndarray:
+def read_midi(source: Path | IO[bytes]) -> np.ndarray:
     """A file's tokens, from its first bar line on and without BOS or EOS."""
-    score = _parse(path).resample(QUARTER, min_dur=1)
+    score = _parse(source).resample(QUARTER, min_dur=1)
     last_onset = max(int(track.notes.numpy()["time"].max()) for track in score.tracks if len(track.notes))
     score.time_signatures = _metres([sign for sign in score.time_signatures if sign.time <= last_onset])
     score.tempos = _tempos([tempo for tempo in score.tempos if tempo.time <= last_onset and tempo.mspq > 0])
@@ -40,9 +41,9 @@ def to_score(tokens: Sequence[int] | np.ndarray) -> ScoreTick:
     return TOKENIZER.decode(TokSequence(tokens=[NAMES[token] for token in tokens if KINDS[token] >= Kind.BAR]))
 
 
-def _parse(path: Path) -> ScoreTick:
+def _parse(source: Path | IO[bytes]) -> ScoreTick:
     try:
-        content = path.read_bytes()
+        content = source.read_bytes() if isinstance(source, Path) else source.read()
     except OSError as error:
         raise MidiError(f"it cannot be opened: {error.strerror}") from None
     if len(content) < 14 or not content.startswith(b"MThd"):

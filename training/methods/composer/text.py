@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +21,14 @@ from ...data.prepared import PreparedCache
 
 
 class TextEncoder:
-    """Each text is encoded once and kept in the node's cache. T5 is loaded only when a text is not there."""
+    """T5 is loaded only when a text has to be encoded."""
 
     def __init__(self, options: Model, files: Files, device: torch.device) -> None:
         self._name, self._most = options.text_encoder, options.caption_tokens
         self._files, self._device = files, device
         self._lock = threading.Lock()  # neither loading nor the tokenizer is safe in threads
         self._t5: tuple[Any, Any] | None = None
+        self.encode = lru_cache(256)(self._encode)  # many pieces may share a caption
 
     @cached_property
     def settings(self) -> list[Any]:
@@ -40,17 +40,22 @@ class TextEncoder:
 
     @cached_property
     def _cache(self) -> PreparedCache:
-        return PreparedCache(self._files, ["t5", self.settings], self._encode)
+        def prepare(entry: Entry) -> list[Prepared]:
+            return [Prepared({}, {"states": self.encode(entry.fields["text"])})]
 
-    def __call__(self, text: str) -> np.ndarray:  # -> [words, text_width], in half precision
+        return PreparedCache(self._files, ["t5", self.settings], prepare)
+
+    def __call__(self, text: str) -> np.ndarray:
+        """A prompt, which the node's cache keeps."""
         (example,), _ = self._cache.examples(Entry("text", {}, {"text": text}))
+        self._cache.flush()
         return self._cache.array(example, "states")
 
     def unload(self) -> None:
         self._t5 = None
 
-    def _encode(self, entry: Entry) -> Iterator[Prepared]:
-        text = entry.fields["text"].encode(errors="replace").decode()  # the tokenizer refuses a lone surrogate
+    def _encode(self, text: str) -> np.ndarray:  # -> [words, text_width], in half precision
+        text = text.encode(errors="replace").decode()  # the tokenizer refuses a lone surrogate
         with self._lock, torch.no_grad():
             self._t5 = self._t5 or self._load()
             tokenizer, encoder = self._t5
@@ -59,7 +64,7 @@ class TextEncoder:
                 print(f"cut {text[:40]!a} from {len(ids)} tokens to model.caption_tokens ({self._most})", flush=True)
                 ids = ids[: self._most - 1] + ids[-1:]
             states = encoder(input_ids=torch.tensor([ids], device=self._device)).last_hidden_state[0]
-        yield Prepared({}, {"states": states.half().numpy(force=True)})
+        return states.half().numpy(force=True)
 
     def _load(self) -> tuple[Any, Any]:
         from transformers import AutoConfig, AutoModelForTextEncoding, AutoTokenizer

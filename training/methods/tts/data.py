@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from dalsegno.spec.tts import Layout, Spec
 
 from ...data.corpus import Example, Split
-from ...data.datasets import Dataset, Plan, Slot
+from ...data.datasets import Dataset, Plan, Slot, Taken, abridged, outline
 from ...data.entries import Entry, Prepared, Unusable
 from ...data.files import Files
 from ...data.prepared import PreparedCache
@@ -88,7 +88,8 @@ def prepare_clip(spec: Spec, files: Files, vocabulary: Vocabulary, codec: Codec,
     try:
         if not (tokens := vocabulary.encode(str(text))):
             raise Unusable("it has no text; add one or remove the line")
-        samples, rate = read_speech(files.local(entry.files["audio"]))
+        with files.open(entry.files["audio"]) as stream:
+            samples, rate = read_speech(stream)
     except (AudioError, ValueError) as error:
         raise Unusable(str(error)) from None
     samples = even_edges(resample(samples, rate, model.sample_rate), model.sample_rate)
@@ -157,7 +158,21 @@ class Clips(Dataset[Batch]):
         return [order[batch].tolist() for batch in sorted(batches)]
 
     def load(self, items: Sequence[int], slot: Slot) -> Batch:
-        return collate([self.draw(self.examples[item], slot.rng, slot.training) for item in items], self._vocabulary)
+        clips = [self.examples[item] for item in items]
+        utterances = [self.draw(clip, slot.rng, slot.training) for clip in clips]
+        if slot.taken is not None:
+            slot.taken.extend(map(self._taken, clips, utterances))
+        return collate(utterances, self._vocabulary)
+
+    def _taken(self, clip: Example, utterance: Utterance) -> Taken:
+        def decoded() -> str:
+            kept = {"text": utterance.keeps_text, "speaker": utterance.keeps_speaker}
+            text = f"{abridged(str(clip.entry.fields['text']))!r} in {len(utterance.tokens)} tokens"
+            dropped = "".join(f"; {what} dropped" for what in kept if not kept[what])
+            return f"{text}; latents {outline(utterance.latents)}; t {utterance.t:.3f}{dropped}"
+
+        seconds = self._spec.model.seconds(len(utterance.latents))
+        return Taken(clip.id, clip.entry.files["audio"].uri, None, seconds, "seconds", decoded)
 
     def text(self, clip: Example) -> list[int]:
         return self._cache.array(clip, "text").tolist()

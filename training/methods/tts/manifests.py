@@ -30,7 +30,7 @@ def list_clips(files: Files, source: SpeechSource) -> Iterator[Entry]:
     audio = [column_name(source.audio_column)] if source.audio_column else AUDIO_COLUMNS
     text = [column_name(source.text_column)] if source.text_column else TEXT_COLUMNS
     if File(manifest).suffix not in JSON_SUFFIXES and not (source.audio_column or source.text_column):
-        lines = list(io.StringIO(read_text(files.local(File(manifest)), name), newline=None))
+        lines = list(io.StringIO(read_text(files.read(File(manifest)), name), newline=None))
         if _is_ljspeech(lines):
             yield from _ljspeech(lines, manifest)
             return

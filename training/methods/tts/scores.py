@@ -91,7 +91,8 @@ class Scorer:
         """Say a clip's text in the voice of another clip, whose vector can thus give nothing of the words away."""
         synthesizer, model, text = self._synthesizer, self._spec.model, _text(clip)
         codec, rng = synthesizer.codec, generator("speech", clip.id)
-        voice = synthesizer.read_voice(self._files.local(other.entry.files["audio"]))
+        with self._files.path(other.entry.files["audio"]) as path:
+            voice = synthesizer.read_voice(path)
         limit = 2 * model.seconds(clip.facts["patches"]) + 1
         options = Generation(text=text, layout=clip.facts["layout"], max_seconds=limit)
         latents, stopped = synthesizer.generate(options, voice, rng)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -48,9 +48,9 @@ def _taps(factor: int, sinc: Sinc) -> np.ndarray:
     return cutoff * np.sinc(u) * sinc.window((u / sinc.zero_crossings).clip(-1, 1))
 
 
-def read_speech(path: Path) -> tuple[np.ndarray, int]:
+def read_speech(source: Path | IO[bytes]) -> tuple[np.ndarray, int]:
     """A whole file in mono, and its rate. Raises AudioError, also if there is nothing to hear."""
-    with open_audio(path) as audio:
+    with open_audio(source) as audio:
         audio.check()
         samples = audio.read(audio.rate)
     if not np.isfinite(samples).all():

@@ -7,7 +7,7 @@ import io
 import re
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -27,12 +27,13 @@ class Actions(NamedTuple):
     gap: int | None = None  # the first line between two rows that holds no action
 
 
-def read_actions(path: Path, name: str) -> Actions:
+def read_actions(source: Path | IO[bytes], name: str) -> Actions:
     """`name` is what messages call the file."""
     try:
-        actions = Actions(_read_array(path, name), None) if name.lower().endswith(".npy") else _read_table(path, name)
+        raw = source.read_bytes() if isinstance(source, Path) else source.read()
     except OSError as error:
         raise DataError(f"cannot read '{name}': {error.strerror}") from None
+    actions = Actions(_read_array(raw, name), None) if name.lower().endswith(".npy") else _read_table(raw, name)
     return actions._replace(values=checked_actions(actions.values, name))
 
 
@@ -48,17 +49,16 @@ def checked_actions(values: np.ndarray, name: str) -> np.ndarray:
     return values
 
 
-def _read_array(path: Path, name: str) -> np.ndarray:
+def _read_array(raw: bytes, name: str) -> np.ndarray:
     try:
-        with path.open("rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
+        return np.lib.format.read_array(io.BytesIO(raw), allow_pickle=False)
     except (ValueError, EOFError) as error:
         raise DataError(f"{name}: not a plain NumPy array ({error}); save numbers with numpy.save") from None
 
 
-def _read_table(path: Path, name: str) -> Actions:
+def _read_table(raw: bytes, name: str) -> Actions:
     """Numbers under an optional header, which may itself lie under a title."""
-    lines = [(number, line.strip("\n")) for number, line in enumerate(io.StringIO(read_text(path, name), None), 1)]
+    lines = [(number, line.strip("\n")) for number, line in enumerate(io.StringIO(read_text(raw, name), None), 1)]
     lines = [(number, line) for number, line in lines if line.strip(' \t,;|"') and not _COMMENT.match(line)]
     mark = _delimiter([line for _, line in lines])
     rows = [(number, _cells(line, mark)) for number, line in lines]

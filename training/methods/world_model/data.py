@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dalsegno.spec.world_model import Spec
 
-from ...data.datasets import Dataset, Slot
+from ...data.datasets import Dataset, Slot, Taken, outline
 from .episodes import Episode, window_starts
 from .layout import Layout
 from .objective import Batch, draw_hidden_actions, draw_mask, draw_noising, scored_patches
@@ -64,8 +64,11 @@ class Windows(Dataset[Batch]):
 
     def load(self, items: Sequence[int], slot: Slot) -> Batch:
         model, objective, rng = self._spec.model, self._spec.objective, slot.rng
-        latents, actions = self.read([self.window(item) for item in items])
+        windows = [self.window(item) for item in items]
+        latents, actions = self.read(windows)
         mask = draw_mask(rng, latents.shape[:-1], model.prompt_frames, objective)
+        if slot.taken is not None:
+            slot.taken.extend(map(self._taken, windows, latents, actions, mask))
         scored, values = scored_patches(mask, model.patch), self._layout.shape.patch_values(model.patch)
         batch = Batch(self.number, latents, actions, mask, draw_noising(rng, scored, values, objective.noise_draws))
         if not model.predict_actions:
@@ -73,3 +76,14 @@ class Windows(Dataset[Batch]):
         hidden = draw_hidden_actions(rng, len(items), model.frames)
         noising = draw_noising(rng, hidden, self.domain.chunk_width, objective.noise_draws)
         return batch._replace(hidden_actions=hidden, action_noising=noising)
+
+    def _taken(self, window: Window, latents: Tensor, actions: Tensor, mask: Tensor) -> Taken:
+        """The offset counts from the start of the file, which in an HMA folder holds all its episodes."""
+        episode, stride = window.episode, self.domain.stride
+
+        def decoded() -> str:
+            shown = f"latents {outline(latents.numpy())}; actions {outline(actions.numpy())}"
+            return f"{shown}; stride {stride}; {mask.float().mean():.0%} masked"
+
+        span = episode.facts.start + window.start, (len(latents) - 1) * stride + 1
+        return Taken(episode.id, episode.uri, *span, "frames", decoded)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import posixpath
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 from dalsegno.errors import DataError
 from dalsegno.spec.options import explain
 
+from ...data.arrays import read_array
 from ...data.corpus import Example, held_out
 from ...data.entries import Entry, Prepared, Unusable
 from ...data.files import File, Files
@@ -23,6 +25,7 @@ from .layout import LATENT_SCALE, Shape
 from .sources import EPISODE_IDS, LATENTS, METADATA, read_document
 
 PIXEL_ENCODER = "pixels"  # the `encoder_type` of a folder whose cells hold pixels
+CHECKED_FRAMES = 1 << 16  # at a time
 _FLOATS = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}
 
 
@@ -60,10 +63,11 @@ def prepare_folder(files: Files, entry: Entry, frames: int, stride: int | None) 
         metadata = _metadata(read_document(files, entry.files[METADATA].uri))
         _check_sizes(entry, metadata)
         for key, file in _action_files(entry).items():
-            values = np.memmap(files.local(file), "<f4", "r").reshape(metadata.num_images, -1)
-            if len(broken := np.flatnonzero(~np.isfinite(values).all(1))):
-                raise ValueError(f"{key} is not finite at frame {broken[0]}")
-        ids = np.fromfile(files.local(entry.files[EPISODE_IDS]), "<i4")
+            for first in range(0, metadata.num_images, CHECKED_FRAMES):
+                values = _rows(files, file, "<f4", metadata.num_images, slice(first, first + CHECKED_FRAMES))
+                if len(broken := np.flatnonzero(~np.isfinite(values).all(1))):
+                    raise ValueError(f"{key} is not finite at frame {first + broken[0]}")
+        ids = np.frombuffer(files.read(entry.files[EPISODE_IDS]), "<i4")
         if len(falls := np.flatnonzero(ids[1:] < ids[:-1])):
             raise ValueError(f"{EPISODE_IDS} decreases at frame {falls[0] + 1}; episodes must lie end to end, in order")
     except ValueError as error:
@@ -109,10 +113,16 @@ def _action_files(entry: Entry) -> dict[str, File]:
     return {key: file for key, file in entry.files.items() if key.startswith("actions/")}
 
 
+def _rows(files: Files, file: File, dtype: str, frames: int, wanted: slice) -> np.ndarray:
+    """Of one of an HMA folder's files, which has a row for each of its `frames`."""
+    with files.open(file) as stream:
+        return read_array(stream, dtype, (frames, file.size // frames // np.dtype(dtype).itemsize), [wanted])
+
+
 def _check_sizes(entry: Entry, metadata: Metadata) -> None:
     frames, shape = metadata.num_images, Shape(metadata.h, metadata.w, metadata.latent_channels)
     for key, each, what in (
-        (LATENTS, int(np.prod(shape)) * np.dtype(metadata.token_dtype).itemsize, f"{shape} {metadata.token_dtype}"),
+        (LATENTS, math.prod(shape) * np.dtype(metadata.token_dtype).itemsize, f"{shape} {metadata.token_dtype}"),
         (EPISODE_IDS, 4, "one int32"),
     ):
         if (size := entry.files[key].size) != frames * each:
@@ -134,9 +144,11 @@ def _check_sizes(entry: Entry, metadata: Metadata) -> None:
 
 def prepare_video(files: Files, entry: Entry, codec: Codec, size: tuple[int, int]) -> Prepared:
     video, table = entry.files["video"], entry.files["actions"]
-    actions, columns, gap = read_actions(files.local(table), table.uri)
+    with files.open(table) as stream:
+        actions, columns, gap = read_actions(stream, table.uri)
     try:
-        frames, rate = read_video(files.local(video), size)
+        with files.open(video) as stream:
+            frames, rate = read_video(stream, size)
     except VideoError as error:
         raise Unusable(str(error)) from None
     if len(actions) not in (len(frames), len(frames) - 1):
@@ -181,13 +193,17 @@ class Episode:
     def folder(self) -> str:
         return self._example.entry.fields["folder"]
 
+    @property
+    def uri(self) -> str:
+        return self._example.entry.files["video" if self._example.has_arrays else LATENTS].uri
+
     def latents(self, first: int, count: int, stride: int) -> np.ndarray:  # -> [count, height, width, channels]
         facts, stop = self.facts, first + (count - 1) * stride + 1
         if self._example.has_arrays:
-            latents = self._prepared.array(self._example, "latents", slice(first, stop))[::stride].astype(np.float32)
+            latents = self._prepared.array(self._example, "latents", slice(first, stop, stride)).astype(np.float32)
         else:
             height, width, channels = facts.shape
-            stored = self._mapped(self._example.entry.files[LATENTS], facts.dtype)[first:stop:stride]
+            stored = self._stored(self._example.entry.files[LATENTS], facts.dtype, first, stop, stride)
             latents = np.moveaxis(stored.reshape(-1, channels, height, width), 1, -1).astype(np.float32) * LATENT_SCALE
         if not np.isfinite(latents).all():
             raise DataError(f"'{self.folder}': the latents of {self.id} are not finite in frames {first} to {stop - 1}")
@@ -195,15 +211,13 @@ class Episode:
 
     def actions(self, first: int = 0, count: int | None = None) -> np.ndarray:  # -> [count, width]; default: all
         """Past the episode's end, an HMA folder gives the next episode's actions, and a video repeats its last."""
-        rows = slice(first, first + (count or self.facts.frames))
+        stop = first + (count or self.facts.frames)
         if not self._example.has_arrays:
-            return np.concatenate(
-                [self._mapped(file, "<f4")[rows] for file in _action_files(self._example.entry).values()], 1
-            )
-        actions = self._prepared.array(self._example, "actions", rows)
+            files = _action_files(self._example.entry).values()
+            return np.concatenate([self._stored(file, "<f4", first, stop) for file in files], 1)
+        actions = self._prepared.array(self._example, "actions", slice(first, stop))
         return np.pad(actions, ((0, count - len(actions)), (0, 0)), "edge") if count else actions
 
-    def _mapped(self, file: File, dtype: str) -> np.ndarray:
-        """A row for each frame, from this episode's first to the file's end."""
-        whole = np.asarray(np.memmap(self._files.local(file), dtype, "r"))
-        return whole.reshape(self.facts.folder_frames or 0, -1)[self.facts.start :]
+    def _stored(self, file: File, dtype: str, first: int, stop: int, stride: int = 1) -> np.ndarray:
+        wanted = slice(self.facts.start + first, self.facts.start + stop, stride)
+        return _rows(self._files, file, dtype, self.facts.folder_frames or 0, wanted)

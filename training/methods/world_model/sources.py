@@ -36,9 +36,7 @@ Side = Literal["train", "val", "both"]  # `both`: some of the folder's episodes 
 
 def read_document(files: Files, uri: str) -> dict[str, Any]:
     try:
-        document = parse(read_text(files.local(File(uri)), uri), uri)
-    except FileNotFoundError:
-        raise DataError(f"'{uri}' does not exist") from None
+        document = parse(read_text(files.read(File(uri)), uri), uri)
     except SpecError as error:
         raise DataError(str(error) if uri in str(error) else f"{uri}: {error}") from None
     if not isinstance(document, dict):

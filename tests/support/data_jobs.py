@@ -1,0 +1,64 @@
+"""The jobs that read data, without the service."""
+
+import torch
+
+from dalsegno.journal import Assignment, Workspace, read_record
+from dalsegno.training.engine import data_jobs
+from dalsegno.training.engine.feed import Feed, map_tensors
+from dalsegno.training.engine.preparation import Preparation
+from dalsegno.training.engine.reporting import Journal, Reporter
+from dalsegno.training.engine.setup import fit, open_method
+from dalsegno.training.engine.world import World
+
+from .training import resolved
+
+ALONE = World(torch.device("cpu"))
+
+
+class Quiet(Reporter):
+    def write(self, record):
+        pass
+
+
+def assignment(kind, spec, folder, **more):
+    """For a node whose cache is in `folder`."""
+    about = {"device": "cpu", "cache_dir": folder / "cache", "cache_gb": 1}
+    return Assignment(kind=kind, spec=resolved(spec).model_dump(mode="json"), **about | more)
+
+
+def do(job, folder, *more, world=None):
+    """This rank's records, by kind."""
+    world, workspace = world or ALONE, Workspace(folder)
+    journal = workspace.journal(world.rank)
+    journal.parent.mkdir(parents=True, exist_ok=True)
+    journal.unlink(missing_ok=True)
+    work = data_jobs.prepare_ahead if job.kind == "preparation" else data_jobs.list_batch
+    work(job, workspace, world, Journal(workspace, world.rank), *more)
+    return records(folder, world.rank)
+
+
+def records(folder, rank=0):
+    return {one.kind: one for one in map(read_record, Workspace(folder).journal(rank).read_bytes().splitlines())}
+
+
+def prepare_on_a_node_each(spec, folder, store_url):
+    """For `on_ranks`. No two ranks share a folder."""
+    world = World.join("cpu")
+    world, own = World(world.device, world.rank, world.size, control=world.control), folder / str(world.rank)
+    do(assignment("preparation", spec, own, store_url=store_url), own, world=world)
+    world.leave()
+
+
+def batches(feed, step):
+    """All the tensors of a step."""
+    found = []
+    map_tensors([slot.batch for slot in next(feed.steps(step, step))], found.append)
+    return found
+
+
+def open_feed(spec, folder, **more):
+    """All that a new run does with its data. Gives the feed, the method and the corpus."""
+    method = open_method(assignment("run", spec, folder, **more), Workspace(folder), ALONE)
+    corpus = Preparation(method, ALONE, Quiet()).corpus()
+    fit(method, corpus, ALONE)
+    return Feed(method, corpus, ALONE), method, corpus
