@@ -11,6 +11,7 @@ from pydantic import Field
 from ..documents import merge
 from ..errors import Problem
 from .audio_diffusion_options import BYTE_VOCABULARY, Generation, Loss, Model, Objective, PreferenceData, Previews
+from .memory import Blocks, Workload, attention, feed_forward
 from .run import RunSpec, Score
 
 DEFAULT_BETA = {"ipo": 1.0, "dpo": 2500.0, "kto": 1000.0}
@@ -167,12 +168,25 @@ class Spec(RunSpec):
                     "off the starting model",
                 )
 
+    def workload(self) -> Workload:
+        model, width, weights = self.model, self.model.width, self.parameter_count()
+        layers = [attention(width, qk_norm=True), feed_forward(width, int(model.mlp_ratio * width), gated=True)]
+        tokens = 1 + model.frames + sum(model.heard.values())
+        if model.form == "prefix":
+            tokens += model.text.length + model.semantic.length
+        elif model.text.length:
+            layers.append(attention(width * (tokens + model.text.length) // (2 * tokens), qk_norm=True))
+        positions = self.train.micro_batch_size * (2 if self.is_tuning else 1) * tokens
+        tables = sum(ids.vocabulary for ids in (model.text, model.semantic) if ids.length) * width
+        blocks = [Blocks(model.depth, positions, width, layers)]
+        return Workload(weights, weights // (1 + self.has_reference), blocks, tables, loose=2 * positions * width)
+
     def parameter_count(self) -> int:
         model = self.model
         width, channels, text, semantic = model.width, model.codec.channels, model.text, model.semantic
         crosses = model.form == "cross_attention"
-        attention = 4 * width * width + 2 * model.head_size + width
-        block = attention * (2 if crosses and text.length else 1) + 3 * width * int(model.mlp_ratio * width) + width
+        attending = 4 * width * width + 2 * model.head_size + width
+        block = attending * (2 if crosses and text.length else 1) + 3 * width * int(model.mlp_ratio * width) + width
 
         projections = 1 + (min(1, len(model.heard)) if model.share_context_projection else len(model.heard))
         tables = sum(ids.vocabulary - 1 for ids in (text, semantic) if ids.length) + crosses * text.length

@@ -12,6 +12,7 @@ from pydantic import Field
 from ..documents import decode
 from ..errors import DataError, Problem
 from ..store import Store
+from .memory import Blocks, Workload, attention, feed_forward
 from .options import Count, Label, NonNegative, Options, Positive, Share
 from .run import Data, RunSpec, Score
 
@@ -82,6 +83,13 @@ class Model(Options):
     @property
     def clip_samples(self) -> int:
         return self.clip_frames * self.hop
+
+    def stack_weights(self, width: int, depth: int) -> int:
+        """Of so many blocks, and the norm after them."""
+        norm, hidden = 2 if self.norm == "layer" else 1, int(self.mlp_ratio * width)
+        mlp = (width + 1) * hidden * (2 if self.swiglu else 1) + (hidden + 1) * width
+        gains = 2 * width if self.layer_scale else 0
+        return depth * (4 * width * (width + 1) + mlp + 2 * norm * width + gains) + norm * width
 
 
 class Objective(Options):
@@ -212,18 +220,23 @@ class Spec(RunSpec):
                 f"in {self.train.steps} steps the teacher, which is the encoder that you get, will hardly move",
             )
 
+    def workload(self) -> Workload:
+        model, clips, weights = self.model, self.train.micro_batch_size, self.parameter_count()
+        patches = clips * math.prod(model.grid)
+
+        def blocks(depth: int, positions: int, width: int) -> Blocks:
+            layers = attention(width), feed_forward(width, int(model.mlp_ratio * width), gated=model.swiglu)
+            return Blocks(depth, positions, width, layers)
+
+        student = blocks(model.depth, int(patches * (1 - self.objective.mask_ratio)), model.width)
+        predictor = blocks(model.predictor_depth, patches, model.predictor_width)
+        trained = weights - model.stack_weights(model.width, model.depth)
+        return Workload(weights, trained, [student, predictor], loose=6 * patches * model.width)
+
     def parameter_count(self) -> int:
-        model = self.model
-        norm = 2 if model.norm == "layer" else 1
-
-        def stack(width: int, depth: int) -> int:
-            hidden = int(model.mlp_ratio * width)
-            feed_forward = (width + 1) * hidden * (2 if model.swiglu else 1) + (hidden + 1) * width
-            gains = 2 * width if model.layer_scale else 0
-            return depth * (4 * width * (width + 1) + feed_forward + 2 * norm * width + gains) + norm * width
-
+        model, stack = self.model, self.model.stack_weights
         width, narrow = model.width, model.predictor_width
-        patches = (model.patch_frames * model.patch_mels + 1 + norm) * width
+        patches = (model.patch_frames * model.patch_mels + 1) * width + stack(width, 0)
         projections = (narrow + 1) * width + (0 if narrow == width else (width + 1) * narrow)
         return patches + 2 * stack(width, model.depth) + stack(narrow, model.predictor_depth) + projections + narrow
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from ..errors import Problem
+from .memory import Blocks, Workload, attention, feed_forward
 from .options import Count, Label, NameOrLocation, Natural, NonNegative, Options, Positive, Share
 from .run import Data, Optimizer, Request, RunSpec, Samples, Score
 
@@ -237,10 +238,23 @@ class Spec(RunSpec):
         if model.target == "text" and model.cross_attention and not model.initial_gate and is_short:
             yield Problem("model.initial_gate", "in so short a run a gate that starts at 0 may never open; try 1")
 
+    def workload(self) -> Workload:
+        model, width, rows = self.model, self.model.width, self.train.micro_batch_size
+        length = model.sequence_length if self.data.packing else self.example_tokens
+        weights, layers = self._music_weights(), [attention(width), feed_forward(width, model.hidden, gated=True)]
+        if model.target == "text" and model.cross_attention:
+            weights += 4 * model.layers * width**2
+            layers.append(attention(width, rotary=False))
+        elif model.target == "text":
+            length += model.caption_tokens
+        loose = rows * length * (3 * VOCABULARY_SIZE + 4 * width + length * self.data.packing)
+        return Workload(weights, weights, [Blocks(model.layers, rows * length, width, layers)], loose=loose)
+
     def parameter_count(self) -> int | None:
+        return None if self.model.target == "text" else self._music_weights()  # the rest goes by the encoder's width
+
+    def _music_weights(self) -> int:
         model, width = self.model, self.model.width
-        if model.target == "text":
-            return None  # it depends on the encoder's width
         block = 4 * width * width + 3 * width * model.hidden + 2 * width
         musical = (BAR_STEPS + BAR_CYCLE) * width + 2 if model.positions == "musical" else 0
         return 2 * VOCABULARY_SIZE * width + musical + model.layers * block + width

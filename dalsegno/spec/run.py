@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, Field
 from ..errors import Problem, suggest
 from ..store import Store
 from .gate import Rule, gate_problems
+from .memory import Workload
 from .options import (
     Count,
     Label,
@@ -306,6 +307,10 @@ class RunSpec(Options):
     def parameter_count(self) -> int | None:
         """Weights in the model, or None if that depends on the data."""
         return None
+
+    def workload(self) -> Workload:
+        """The sizes from which a rank's memory is estimated, with usual values for those that the data decides."""
+        raise NotImplementedError
 
     def derived(self) -> dict[str, Any]:
         """Values that follow from the others, to be stated in the resolved spec. Applying them twice is harmless."""

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from ..errors import Problem
 from ..store import Store
 from . import tts_release
+from .memory import Blocks, Workload, attention, feed_forward
 from .options import Count, Label, NameOrLocation, Natural, NonNegative, Options, PathKind, Positive, Share
 from .run import Data, Evaluation, Optimizer, Request, RunSpec, Score, Source, Train, name_sources
 
@@ -20,6 +21,7 @@ Layout = Literal["basic", "interleave"]
 Part = Literal["llm", "embeddings", "patch_encoder", "flow_head", "stop_head"]
 Language = Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}$")]
 SCRATCH_VOCABULARY = 264  # the bytes, three markers and five control tokens
+RELEASED_VOCABULARY = 151_672
 SAFE_FINE_TUNING_LR = 2e-4  # the peak of the makers' pretraining
 
 
@@ -293,29 +295,56 @@ class Spec(RunSpec):
         if self.model.flow_head.width <= self.model.latent_dim:
             yield Problem("model.flow_head.width", "should exceed model.latent_dim, or noise cannot pass through it")
 
+    def workload(self) -> Workload:
+        model, train = self.model, self.train
+        weights = self._weights(SCRATCH_VOCABULARY if model.codec == "mel" else RELEASED_VOCABULARY)
+        frozen = {*train.freeze, *(["embeddings"] if "llm" in train.freeze else [])}
+        patches = model.patches(train.micro_batch_seconds)
+
+        def blocks(stack: Stack, positions: int, *, qk_norm: bool = False, gated: bool = False) -> Blocks:
+            layers = attention(stack.width, qk_norm=qk_norm), feed_forward(stack.width, stack.ffn_width, gated=gated)
+            return Blocks(stack.depth, positions, stack.width, layers)
+
+        stacks = [
+            blocks(model.patch_encoder, patches * model.patch_size // 2),
+            blocks(model.llm, min(train.micro_batch_tokens, 2 * patches), gated=True),  # a text token for each patch
+            blocks(model.flow_head, 2 * patches * (1 + model.patch_size), qk_norm=True),
+        ]
+        trained = sum(count for part, count in weights.items() if part not in frozen)
+        loose = 4 * stacks[-1].positions * model.flow_head.width
+        return Workload(sum(weights.values()), trained, stacks, weights["embeddings"], loose)
+
     def parameter_count(self) -> int | None:
+        """A release's depends on its tokenizer."""
+        return sum(self._weights(SCRATCH_VOCABULARY).values()) if self.model.codec == "mel" else None
+
+    def _weights(self, vocabulary: int) -> dict[Part, int]:
+        """By part, with the embeddings apart from the rest of the language model."""
         model = self.model
-        if model.codec != "mel":
-            return None  # it depends on the release's tokenizer
         llm, encoder, head, latent = model.llm, model.patch_encoder, model.flow_head, model.latent_dim
 
         def linear(inputs: int, outputs: int) -> int:
             return (inputs + 1) * outputs
 
         def block(stack: Stack) -> int:
-            feed_forward = linear(stack.width, stack.ffn_width) + linear(stack.ffn_width, stack.width)
-            return 4 * stack.width**2 + stack.width + feed_forward
+            mlp = linear(stack.width, stack.ffn_width) + linear(stack.ffn_width, stack.width)
+            return 4 * stack.width**2 + stack.width + mlp
 
         keys = llm.width // llm.heads * llm.kv_heads
         layer = linear(llm.width, llm.width + 2 * keys) + llm.width * (llm.width + 3 * llm.ffn_width + 2)
-        language = llm.depth * layer + (SCRATCH_VOCABULARY + 1) * llm.width
         patches = encoder.depth * (block(encoder) + 2 * encoder.width) + linear(2 * latent, latent)
         patches += linear(latent, encoder.width) + linear(encoder.width * model.patch_size // 2, llm.width)
         square = linear(head.width, head.width)
         flow = head.depth * (block(head) + 6 * square + 2 * head.width // head.heads) + 4 * square
         flow += sum(linear(inputs, head.width) for inputs in (256, llm.width, latent, latent, 2 * latent))
         flow += 2 * head.width + linear(head.width, latent)
-        return language + patches + flow + linear(llm.width, llm.width + 2)
+        return {
+            "embeddings": vocabulary * llm.width,
+            "llm": llm.depth * layer + llm.width,
+            "patch_encoder": patches,
+            "flow_head": flow,
+            "stop_head": linear(llm.width, llm.width + 2),
+        }
 
     @classmethod
     def read_release(cls, folder: Store) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -11,6 +12,7 @@ from ..documents import merge
 from ..errors import Problem
 from ..store import Store
 from . import run, world_model_release
+from .memory import Blocks, Kept, Workload, attention, feed_forward
 from .options import Count, Label, Location, NameOrLocation, Natural, NonNegative, Options, Positive, Share
 from .run import Request, RunSpec, Score
 
@@ -23,6 +25,7 @@ ActionNetwork = Literal[
 
 BASE_WIDTH = 256  # at which muP changes no rate and no initial size
 BASE_BATCH, MAX_LR_SCALE = 64, 8
+VAE_CELL, VAE_CHANNELS = 8, 4  # of the makers' VAE: pixels along a cell's side, and values in a cell
 MAKERS_VAE = "stabilityai/stable-video-diffusion-img2vid"
 
 
@@ -289,6 +292,23 @@ class Spec(RunSpec):
                 f"is set to {self.optimizer.lr:g}: {self.optimizer.lr / base:g} times optimizer.base_lr, "
                 f"for {self._batch} windows in a step",
             )
+
+    def workload(self) -> Workload:
+        """For videos of `model.image_size`, a VAE like the makers', and one domain a source."""
+        model, width, head = self.model, self.model.width, self.model.head_width
+        side = model.patch * (VAE_CELL if model.vae else model.pixel_block)
+        frames, patches = self.train.micro_batch_size * model.frames, math.prod(model.image_size) // side**2
+        hidden, draws = int(model.mlp_ratio * width), frames * patches * self.objective.noise_draws
+        mixing = attention(width, rotary=False, qk_norm=model.qk_norm)
+        layers = [mixing, mixing, feed_forward(width, hidden * (2 if model.dropout else 1), gated=False)]
+        stacks = [
+            Blocks(model.depth, frames * (patches + model.used_action_slots), width, layers),
+            Blocks(model.head_depth + 1, draws, head, [Kept(3 * head, 7 * head)]),
+        ]
+        domains = len(self.data.train) * model.depth * 4 * width**2
+        weights = model.depth * (8 * width + 2 * hidden) * width + (5 * model.head_depth + 4) * head**2 + domains
+        values = model.patch**2 * (VAE_CHANNELS if model.vae else 3 * model.pixel_block**2)
+        return Workload(weights, weights, stacks, domains, loose=20 * draws * values + 2 * draws * 256)
 
     @classmethod
     def read_release(cls, folder: Store) -> dict[str, Any] | None:

@@ -32,7 +32,7 @@ def autocast(precision: str, device: torch.device) -> torch.autocast:
     dtype = compute_type(precision, device)
     if dtype == torch.float32:
         return torch.autocast(device.type, enabled=False)
-    return torch.autocast(device.type, dtype)
+    return torch.autocast(device.type, dtype, cache_enabled=False)  # it would hold a cast of every block's weights
 
 
 def local(tensor: Tensor) -> Tensor:

@@ -1,0 +1,106 @@
+"""What a rank will need of its device's memory, worked out from the spec alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..errors import Problem
+
+if TYPE_CHECKING:
+    from .run import RunSpec
+
+RUNTIME_GB = {True: 1.0, False: 0.5}  # on a GPU, CUDA's context and workspaces; otherwise Python and torch
+
+
+class Kept(NamedTuple):
+    """Values that a block keeps of each position for the backward pass."""
+
+    full: int  # in fp32
+    computed: int  # in the run's precision
+
+
+def attention(width: int, *, rotary: bool = True, qk_norm: bool = False) -> Kept:
+    """With its norm. The fused kernels keep nothing for each pair of positions."""
+    return Kept((2 + 3 * qk_norm) * width, (5 + 2 * rotary) * width)
+
+
+def feed_forward(width: int, hidden: int, *, gated: bool) -> Kept:
+    return Kept(2 * width, width + (4 if gated else 2) * hidden)
+
+
+class Blocks(NamedTuple):
+    """Those of one kind, on the largest micro-batch."""
+
+    depth: int
+    positions: int
+    width: int
+    layers: Sequence[Kept]
+
+
+class Workload(NamedTuple):
+    weights: int
+    trained: int  # of those
+    blocks: Sequence[Blocks]  # that gradients pass through
+    unsplit: int = 0  # weights outside the blocks, or in one that is far larger than the rest
+    loose: int = 0  # fp32 values that a pass holds outside the blocks, such as logits
+
+
+class Memory(NamedTuple):
+    """In GB of 10⁹ bytes."""
+
+    state: float  # weights, gradients, AdamW's moments, EMAs, and the copies that are made of them
+    activations: float
+    runtime: float
+
+    @property
+    def total(self) -> float:
+        return sum(self)
+
+
+def estimate(spec: RunSpec, on_gpu: bool) -> Memory:
+    train, load, ranks = spec.train, spec.workload(), spec.resources.ranks
+    sharers = train.sharers(ranks, spec.resources.processes_per_node)
+    is_half = train.precision != "fp32" and (on_gpu or train.precision != "auto")
+
+    stored = 4 * (load.weights + (2 + len(spec.emas)) * load.trained)
+    state = (stored + 4 * load.trained) / sharers
+    if sharers > 1:  # whole weights and gradients, of what lies outside the blocks and of two blocks at a time
+        state += 8 * (load.unsplit + 2 * load.weights / sum(blocks.depth for blocks in load.blocks))
+    elif ranks > 1:
+        state += 4 * load.trained  # DDP's buckets
+    if not on_gpu:
+        state += stored / ranks  # a checkpoint on its way to the disk
+
+    def bytes_of_one(blocks: Blocks) -> int:
+        return blocks.positions * sum(4 * kept.full + (2 if is_half else 4) * kept.computed for kept in blocks.layers)
+
+    activations = 4 * load.loose + max(map(bytes_of_one, load.blocks)) // 2  # and the backward pass's own
+    if train.activation_checkpointing:
+        activations += max(map(bytes_of_one, load.blocks))
+        activations += sum(4 * blocks.depth * blocks.positions * blocks.width for blocks in load.blocks)
+    else:
+        activations += sum(blocks.depth * bytes_of_one(blocks) for blocks in load.blocks)
+        activations += 2 * is_half * load.trained  # the weights as they were cast, which sharding does not shrink
+    return Memory(state / 1e9, activations / 1e9, RUNTIME_GB[on_gpu])
+
+
+def shortage(spec: RunSpec, on_gpu: bool, device_gb: float) -> Problem | None:
+    """A warning that names the option with most to give, if the run cannot fit a device of this size."""
+    memory, train = estimate(spec, on_gpu), spec.train
+    if memory.total <= device_gb:
+        return None
+    smaller = "lower train.micro_batch_size and raise train.micro_batches"
+    if memory.activations > memory.state and train.activation_checkpointing:
+        field, advice = "train.micro_batch_size", smaller
+    elif memory.activations > memory.state:
+        field, advice = "train.activation_checkpointing", f"turn this on, or {smaller}"
+    elif train.parallel != "fsdp" and spec.resources.ranks > 1:
+        field, advice = "train.parallel", "set this to fsdp"
+    else:
+        field, advice = "resources", "ask for more ranks, with train.parallel: fsdp"
+    return Problem(
+        field,
+        f"a rank needs about {memory.total:,.1f} GB ({memory.state:,.1f} for weights and optimizer, "
+        f"{memory.activations:,.1f} for activations), and a device has {device_gb:,.1f}; {advice}",
+    )
