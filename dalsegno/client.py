@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 from urllib.parse import quote
@@ -20,6 +22,7 @@ from .store import open_store, replacing, sha256
 from .transport import Transport
 
 Body = TypeVar("Body", bound=BaseModel)
+Result = TypeVar("Result")
 AnyJob = TypeVar("AnyJob", bound=schemas.Job)
 _VIEWS: dict[JobKind, type[schemas.Job]] = {
     "run": Run,
@@ -42,6 +45,18 @@ def _kind(job_id: str) -> JobKind:
 
 def job_route(job_id: str, *parts: str) -> str:
     return route(schemas.COLLECTIONS[_kind(job_id)], job_id, *parts)
+
+
+def outlasting(request: Callable[[], Result], deadline: float = math.inf) -> Result:
+    """Repeat a request through an outage of the API, such as a restart, but not past a time on the monotonic clock."""
+    deadline = min(deadline, time.monotonic() + OUTAGE_SECONDS)
+    while True:
+        try:
+            return request()
+        except ApiError as error:
+            if not error.is_temporary or time.monotonic() > deadline:
+                raise
+        time.sleep(0.25)
 
 
 class Client:
@@ -161,22 +176,22 @@ class Client:
         return self._poll(_VIEWS[_kind(job_id)], job_route(job_id), timeout)
 
     def _poll(self, view: type[Any], path: str, timeout: float | None) -> Iterator[Any]:
-        began, seen = time.monotonic(), None
+        began, ask = time.monotonic(), partial(self._call, view, "GET", path)
+        deadline = math.inf if timeout is None else began + timeout
+        try:
+            job = ask()
+        except ApiError as error:  # a service that this client has never reached is not worth waiting for
+            if not (error.is_temporary and self.transport.has_answered):
+                raise
+            job = outlasting(ask, deadline)
         while True:
-            try:
-                job = self._call(view, "GET", path)
-            except ApiError as error:
-                if not error.is_temporary or seen is None or time.monotonic() - seen > OUTAGE_SECONDS:
-                    raise
-            else:
-                seen = time.monotonic()
-                yield job
-                if job.state in (*schemas.ENDED, "paused"):
-                    return
-            waited = time.monotonic() - began
-            if timeout is not None and waited > timeout:
+            yield job
+            if job.state in (*schemas.ENDED, "paused"):
+                return
+            if time.monotonic() > deadline:
                 raise TimeoutError(f"{job.id} is still {job.state} after {timeout:g} s: {job.reason}")
-            time.sleep(min(0.25 + waited / 200, 2))
+            time.sleep(min(0.25 + (time.monotonic() - began) / 200, 2))
+            job = outlasting(ask, deadline)
 
     # ---- What they report
 

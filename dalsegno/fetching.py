@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 from .errors import DalSegnoError
 from .locations import is_s3
+from .model_folders import read_origin, read_parent
 from .settings import read_settings
+from .spec import Resolved, resolve, resolve_fork
 from .store import open_store
 
 
@@ -25,6 +28,14 @@ def model_folder(model: str) -> Path:
     with Client() as client:
         checkpoint = client.checkpoint(model)
         return client.download(checkpoint.id, cache / checkpoint.id)
+
+
+def resolve_alone(document: dict[str, Any]) -> Resolved:
+    """Resolve a spec with no service to look up the model that it starts from."""
+    fork_from, init_from = document.get("fork_from"), document.get("init_from")
+    if isinstance(fork_from, str):
+        return resolve_fork(document, read_parent(str(model_folder(fork_from))))
+    return resolve(document, read_origin(str(model_folder(init_from))) if isinstance(init_from, str) else None)
 
 
 def mirror(uri: str, cache: Path) -> Path:

@@ -133,6 +133,10 @@ class BatchItem(BaseModel):
     unit: str | None = None  # of both, such as seconds, frames or tokens
     decoded: str | None = None
 
+    @property
+    def crop(self) -> str:
+        return "whole" if self.offset is None else f"{self.offset:g} + {self.length or 0:g} {self.unit}"
+
 
 class Preparing(Stamped):
     kind: Literal["preparing"] = "preparing"

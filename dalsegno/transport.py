@@ -22,7 +22,7 @@ class Transport:
             raise DalSegnoError(f"DALSEGNO_URL: '{url}' should start with http:// or https://")
         if token and not (token.isascii() and token.isprintable()):
             raise DalSegnoError("DALSEGNO_TOKEN: it holds a line break or another character that no token has")
-        self.url = url
+        self.url, self.has_answered = url, False
         headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
         self._http = httpx.Client(
             base_url=url, headers=headers, timeout=httpx.Timeout(timeout, connect=min(timeout, 5))
@@ -40,6 +40,7 @@ class Transport:
             with self._http.stream(method, path, params=given, **options) as response:
                 if not response.is_success:
                     raise _refusal(response)
+                self.has_answered = True
                 yield response
         except httpx.TransportError as error:
             raise ApiError(f"cannot reach the service at {self.url} ({error or 'timed out'}); is it up?") from None

@@ -11,7 +11,7 @@ from typing import Any
 from typer.main import get_command
 
 from dalsegno.api.app import create_app
-from dalsegno.cli import app
+from dalsegno.cli import app, commands_of
 from dalsegno.settings import PREFIX, Settings
 from dalsegno.spec import METHODS, RunSpec, spec_class
 
@@ -46,15 +46,13 @@ def spec_rows(kind: type[RunSpec]) -> list[Row]:
     return list(fields(schema, schema))
 
 
-def command_rows(group: Any, prefix: str = "dalsegno") -> Iterator[Row]:
-    for name, command in group.commands.items():
+def command_rows() -> Iterator[Row]:
+    for name, command in commands_of(get_command(app)):
         words = [
             f"[{one.opts[0]}]" if one.param_type_name == "option" else (one.metavar or one.name.upper())
             for one in command.params
         ]
-        yield f"`{' '.join([prefix, name, *words])}`", command.help
-        if hasattr(command, "commands"):
-            yield from command_rows(command, f"{prefix} {name}")
+        yield f"`{' '.join(['dalsegno', name, *words])}`", command.help
 
 
 def route_rows() -> Iterator[Row]:
@@ -78,7 +76,7 @@ def page() -> str:
     ]
     parts = [
         "# Reference\n\nGenerated from the code by `make docs`.",
-        f"## Commands\n\n{table(('Command', 'Does'), command_rows(get_command(app)))}",
+        f"## Commands\n\n{table(('Command', 'Does'), command_rows())}",
         f"## Settings\n\n{table(('Variable', 'Default', 'Meaning'), settings)}",
         f"## Routes\n\nSee also [the API page](api.md).\n\n{table(('Route', 'Does', 'Query'), route_rows())}",
         f"## Run spec\n\nA preset overrides these defaults; `--dry-run` shows the result.\n\n{table(headers, shared)}",

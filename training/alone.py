@@ -37,7 +37,7 @@ from .trackers import Tracked
 # What may differ at a resume, since none of it touches the losses.
 FREE_FIELDS = (
     *("name", "project", "tags", "trackers", "resources.", "checkpoint.", "evaluation.", "samples."),
-    *("train.log_every", "train.validate_every", "train.loader_workers", "train.parallel"),
+    *("train.log_every", "train.validate_every", "train.loader_workers", "train.debug", "train.parallel"),
     *("train.shard_ranks", "train.activation_checkpointing"),
 )
 
@@ -109,8 +109,8 @@ def train_alone(
         kind="run",
         spec=spec.model_dump(mode="json"),
         device="cuda" if world.device.type == "cuda" else "cpu",
-        checkpoint=latest,
-        init=model_folder(spec.init_from) if spec.init_from and not latest else None,
+        checkpoint=latest or (model_folder(spec.fork_from) if spec.fork_from else None),
+        init=model_folder(spec.init_from) if spec.init_from and not (latest or spec.fork_from) else None,
         cache_dir=settings.cache_dir,
         cache_gb=settings.cache_gb,
         tracker_dir=workspace.root,

@@ -2,27 +2,71 @@
 
 import io
 import sys
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import typer
+from typer.main import get_command
+
+import dalsegno
 
 from ..errors import DalSegnoError
-from . import access, checkpoints, cluster, evaluating, models, runs, serving, training
-from .display import errors, plain
-
-app = typer.Typer(
-    help="Dal Segno: a training control plane for audio, music and video models.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
+from . import (
+    access,
+    checkpoints,
+    cluster,
+    controlling,
+    evaluating,
+    insights,
+    metrics,
+    models,
+    runs,
+    serving,
+    submitting,
+    training,
 )
-for subject in (serving, training, runs, checkpoints, evaluating, models, cluster, access):
+from .display import console, errors, plain
+from .examples import epilog
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+for subject in (
+    *(serving, training, submitting, runs, controlling, metrics, insights),
+    *(checkpoints, evaluating, models, cluster, access),
+):
     app.add_typer(subject.commands)
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        console.print(f"dalsegno {dalsegno.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print it.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Dal Segno: a training control plane for audio, music and video models."""
+
+
+def commands_of(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each command at any depth, under the words that call it."""
+    for name, command in getattr(group, "commands", {}).items():
+        yield prefix + name, command
+        yield from commands_of(command, f"{prefix}{name} ")
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to crash
         sys.stdout.reconfigure(errors="backslashreplace")
+    root = get_command(app)
+    for words, command in commands_of(root):
+        command.epilog = epilog(words)
     try:
-        app(prog_name="dalsegno")
-    except DalSegnoError as error:
-        errors.print(f"error: {plain(error)}", style="red")
+        root(prog_name="dalsegno")
+    except (DalSegnoError, OSError) as error:
+        named = isinstance(error, OSError) and error.filename and f"'{error.filename}': {error.strerror}"
+        errors.print(f"error: {plain(named or error)}", style="red")
         sys.exit(1)

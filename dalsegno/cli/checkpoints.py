@@ -1,8 +1,7 @@
-"""Commands about checkpoints and their evaluations."""
+"""Commands about checkpoints."""
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -82,27 +81,3 @@ def alias(
         table(
             ("alias", "checkpoint", "run", "step"), ((f"@{a.name}", a.checkpoint_id, a.run_id, a.step) for a in aliases)
         )
-
-
-@commands.command(rich_help_panel=PANEL)
-def samples(
-    run_id: RunId,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Fetch them, into a folder for each step.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """List the samples of a run's evaluations."""
-    connect().run(run_id)
-    page = call(
-        schemas.Page[schemas.Evaluation], "GET", "/evaluations", as_json, params={"run_id": run_id, "limit": 10_000}
-    )
-    rows = []
-    for evaluation in reversed(page.items):
-        for sample in evaluation.samples:
-            place: Path | str = sample.name
-            if out:
-                place = out / f"step-{evaluation.step}-{evaluation.id}" / Path(sample.name).name
-                place.parent.mkdir(parents=True, exist_ok=True)
-                place.write_bytes(connect().sample(sample))
-            rows.append((evaluation.step, place, sample.caption))
-    if not as_json:
-        table(("step", "sample", "caption"), rows)

@@ -55,6 +55,15 @@ def nodes(
 
 
 @commands.command(rich_help_panel=PANEL)
+def queue(as_json: AsJson = False) -> None:
+    """List the jobs that wait, in the order in which they are offered devices, and why each waits."""
+    page = call(schemas.Page[schemas.Queued], "GET", "/queue", as_json, params={"limit": 10_000})
+    rows = ((j.id, j.kind, j.name, j.owner, j.resources["priority"], ago(j.queued_at), j.reason) for j in page.items)
+    if not as_json:
+        table(("id", "kind", "name", "owner", "priority", "waited", "why"), rows)
+
+
+@commands.command(rich_help_panel=PANEL)
 def drain(
     name: NodeName,
     undo: Annotated[bool, typer.Option("--undo", help="Let it take jobs again.")] = False,

@@ -11,11 +11,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..journal import Check, ScoreValue, verdict_of
+from ..journal import Check, ScoreValue, SkippedFile, verdict_of
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 OUTCOMES = {True: "passed", False: "FAILED", None: "undecided"}
+SHOWN_SKIPS = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -41,7 +42,7 @@ def state_text(state: str) -> Text:
 def table(headers: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
-        grid.add_column(header, overflow="fold")
+        grid.add_column(Text(header), overflow="fold")
     for row in rows:
         grid.add_row(*(cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row))
     # In a pipe nothing is wrapped, so that grep and awk see whole rows.
@@ -54,6 +55,13 @@ def show_scores(scores: Mapping[str, ScoreValue], primary: str) -> None:
         ("score", "value", "95% interval", "n"),
         ((name, *score.cells()) for name, score in zip(names, scores.values(), strict=True)),
     )
+
+
+def show_skipped(skipped: list[SkippedFile], count: int) -> None:
+    more = [(f"{count - SHOWN_SKIPS:,} more", "listed in the log")] if count > SHOWN_SKIPS else []
+    if skipped:
+        console.print()
+        table(("skipped", "why"), [*((one.file, one.reason) for one in skipped[:SHOWN_SKIPS]), *more])
 
 
 def show_checks(checks: list[Check]) -> None:

@@ -11,7 +11,7 @@ from .. import documents, schemas
 from ..errors import DalSegnoError
 from ..locations import absolute
 from . import reports
-from .arguments import AsJson, Ref
+from .arguments import AsJson, Method, Ref
 from .calls import call, connect
 from .display import console, errors, plain
 from .watching import watch_evaluation
@@ -76,7 +76,7 @@ def evaluate(
 
 @commands.command(rich_help_panel=PANEL)
 def register(
-    method: Annotated[str, typer.Argument(help="Such as audio_ssl.")],
+    method: Method,
     uri: Annotated[
         str, typer.Argument(metavar="URI", help="The folder of a checkpoint, an export or a released model.")
     ],

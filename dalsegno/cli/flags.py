@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from pydantic import ValidationError
-
 from ..errors import DalSegnoError, suggest
-from ..spec.options import Options, explain
+from ..spec.options import Options
 
 
 def flag(field: str) -> str:
     return "--" + field.replace("_", "-")
 
 
-def parse_flags(section: type[Options], words: list[str]) -> Options:
+def read_flags(section: type[Options], words: list[str]) -> dict[str, str]:
     """`--name value` or `--name=value`; a switch is `--name` or `--no-name`."""
     fields = {flag(name): name for name in section.model_fields}
     values: dict[str, str] = {}
@@ -27,10 +25,4 @@ def parse_flags(section: type[Options], words: list[str]) -> Options:
         elif not equals and (value := next(remaining, "\0")) == "\0":
             raise DalSegnoError(f"{name} needs a value")
         values[fields[positive]] = value
-    try:
-        return section.model_validate(values, strict=False)
-    except ValidationError as error:
-        problems = map(explain, error.errors())
-        raise DalSegnoError(
-            "\n".join(f"{flag(field)}: {message}" if field else message for field, message in problems)
-        ) from None
+    return values

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
-from rich.progress import track
+from rich.progress import MofNCompleteColumn, Progress
 
 import dalsegno
 
@@ -14,9 +15,13 @@ from ..errors import DalSegnoError
 from ..extras import require
 from .arguments import Ref
 from .calls import connect
-from .display import console, errors, table
+from .display import console, errors, plain, table
+
+if TYPE_CHECKING:
+    from ..spec.run import Request
 
 commands = typer.Typer()
+Item = TypeVar("Item")
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A checkpoint reference, or a model's folder or s3:// URI.")
 ]
@@ -51,7 +56,7 @@ def export(
 @commands.command(rich_help_panel="Models")
 def embed(
     model: Model,
-    audio: Annotated[list[Path], typer.Argument(help="Audio files, or folders of them.")],
+    audio: Annotated[list[Path], typer.Argument(help="Audio files, folders of them, or manifests that list them.")],
     out: Annotated[Path, typer.Option(help="An .npz with `files` and `vectors`, or an .npy of the vectors.")] = Path(
         "embeddings.npz"
     ),
@@ -65,27 +70,48 @@ def embed(
     require("worker")
     import numpy as np
 
-    from dalsegno.training.media.audio import find_audio
+    from dalsegno.training.worklists import audio_files
 
     if out.suffix not in ((".npz",) if frames else (".npz", ".npy")):
         raise DalSegnoError(f"--out: '{out}' should end in .npz{'' if frames else ' or .npy'}")
-    files = [file for path in audio for file in find_audio(path)]
+    files = [file for path in audio for file in audio_files(path)]
     encoder = dalsegno.load(model, weights=weights, device=device)
     if not hasattr(encoder, "embed"):
         raise DalSegnoError(f"'{model}' is not an encoder; embed takes an audio_ssl model")
-    vectors = []
-    arrays: dict[str, Any] = {}
-    for number, file in enumerate(track(files, "Embedding", console=errors, transient=True)):
+    vectors: list[Any] = []
+    arrays: dict[str, Any] = {"files": []}
+
+    def add(file: Path) -> None:
         embedding = encoder.embed(file)
-        vectors.append(embedding.clip)
         if frames:
-            arrays[f"frames_{number}"] = embedding.frames
+            arrays[f"frames_{len(vectors)}"] = embedding.frames
+        vectors.append(embedding.clip)
+        arrays["files"].append(str(file))
+
+    failures = _work_through("Embedding", files, add)
+    if not vectors or (failures and out.suffix == ".npy"):
+        raise DalSegnoError("nothing was written" + ("; an .npz would say which files it holds" if vectors else ""))
     out.parent.mkdir(parents=True, exist_ok=True)
     if out.suffix == ".npy":
         np.save(out, np.stack(vectors))
     else:
-        np.savez(out, files=[str(file) for file in files], vectors=np.stack(vectors), **arrays)
+        np.savez(out, vectors=np.stack(vectors), **arrays)
     console.print(f"Wrote {len(vectors)} vectors of width {len(vectors[0])} to {out}")
+    raise typer.Exit(bool(failures))
+
+
+def _work_through(doing: str, items: Sequence[Item], work: Callable[[Item], None]) -> int:
+    """One bad item does not cost the rest. Returns how many failed."""
+    failures = 0
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        for item in progress.track(items, description=doing):
+            try:
+                work(item)
+            except DalSegnoError as error:
+                failures += 1
+                errors.print(f"skipped {plain(error)}", style="yellow")
+    return failures
 
 
 @commands.command(rich_help_panel="Models", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
@@ -93,7 +119,12 @@ def generate(
     context: typer.Context,
     model: Model,
     out: Annotated[
-        Path | None, typer.Option(help="The file to write. Without it, the model's own options are listed.")
+        Path | None,
+        typer.Option(help="The file to write, or a manifest's folder. Without it, the model's options are listed."),
+    ] = None,
+    manifest: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A table with a row for each output, and a column for each option or `out`."),
     ] = None,
     weights: Weights = "raw",
     device: Device = "auto",
@@ -103,7 +134,8 @@ def generate(
     from ..fetching import model_folder
     from ..model_folders import read_origin
     from ..spec import spec_class
-    from .flags import flag, parse_flags
+    from ..spec.options import from_text
+    from .flags import flag, read_flags
 
     folder = model_folder(model)
     method = read_origin(str(folder)).method
@@ -118,7 +150,31 @@ def generate(
         )
         table(("option", "default", "meaning"), rows)
         raise DalSegnoError("--out: say which file to write")
-    options = parse_flags(section, context.args)
+    given = read_flags(section, context.args)
+    if manifest:
+        _generate_many(section, given, manifest, out, lambda: dalsegno.load(folder, weights=weights, device=device))
+        return
+    options = from_text(section, given, flag)
     out.parent.mkdir(parents=True, exist_ok=True)
     dalsegno.load(folder, weights=weights, device=device).write(options, out)
     console.print(f"Wrote {out}")
+
+
+def _generate_many(
+    section: type[Request], given: dict[str, str], manifest: Path, out: Path, load: Callable[[], Any]
+) -> None:
+    from dalsegno.training.worklists import Order, read_orders
+
+    orders = read_orders(manifest, section, given)  # every row is checked before the model is loaded
+    model = load()
+
+    def write(order: Order) -> None:
+        try:
+            (out / order.name).parent.mkdir(parents=True, exist_ok=True)
+            model.write(order.options, out / order.name)
+        except DalSegnoError as error:
+            raise DalSegnoError(f"{order.where}: {error}") from None
+
+    failures = _work_through("Generating", orders, write)
+    console.print(f"Wrote {len(orders) - failures} of {len(orders)} files to {out}")
+    raise typer.Exit(bool(failures))

@@ -1,7 +1,8 @@
-"""Commands that submit, inspect and control runs."""
+"""Commands that list and inspect runs."""
 
 from __future__ import annotations
 
+import json
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -9,9 +10,9 @@ import typer
 
 from .. import documents, schemas
 from ..errors import ApiError, DalSegnoError
-from .arguments import AsJson, Assignments, RunId, SpecFile
+from .arguments import AsJson, RunId, complete_methods, complete_runs
 from .calls import call, connect
-from .display import ago, console, duration, errors, plain, show_checks, show_scores, state_text, table
+from .display import ago, console, duration, errors, plain, show_checks, show_scores, show_skipped, state_text, table
 from .watching import watch_run
 
 commands = typer.Typer()
@@ -19,74 +20,43 @@ PANEL = "Runs"
 
 
 @commands.command(rich_help_panel=PANEL)
-def submit(
-    file: SpecFile,
-    assignments: Assignments = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check it and print the resolved spec; queue nothing.")
-    ] = False,
-    watch: Annotated[
-        bool, typer.Option("--watch", help="Follow it, and exit 1 unless it succeeds and passes its gate.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Submit a run. Relative paths start at FILE's folder, and those in --set at the current one."""
-    import json
-
-    from ..spec import read_spec
-
-    options: dict[str, Any] = {
-        "content": json.dumps(read_spec(file, assignments)),
-        "headers": {"Content-Type": "application/json"},
-    }
-    if dry_run:
-        plan = call(schemas.DryRun, "POST", "/runs", as_json, params={"dry_run": True}, **options)
-        if not as_json:
-            _warn(plan.warnings)
-            size = f"{plan.parameters:,} parameters, " if plan.parameters else ""
-            console.print(
-                f"# {size}{plan.global_batch:,} examples a step\n{plain(documents.to_yaml(plan.spec))}", end=""
-            )
-        return
-    run = call(schemas.Run, "POST", "/runs", as_json, **options)
-    _warn(run.warnings)
-    if not as_json:
-        console.print(f"Submitted run {run.id} ({plain(run.name)})")
-    if watch and not watch_run(connect(), run.id, errors if as_json else console):
-        raise typer.Exit(1)
-
-
-def _warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        errors.print(f"warning: {plain(warning)}", style="yellow")
-
-
-@commands.command(rich_help_panel=PANEL)
 def runs(
     state: Annotated[list[str] | None, typer.Option(help="Repeatable.")] = None,
-    method: str | None = None,
-    project: str | None = None,
-    owner: str | None = None,
+    method: Annotated[str | None, typer.Option(help="Such as composer.", autocompletion=complete_methods)] = None,
+    project: Annotated[str | None, typer.Option(help="Only this project's.")] = None,
+    owner: Annotated[str | None, typer.Option(help="The name of the token that submitted it.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="Repeatable; a run must have them all.")] = None,
     q: Annotated[str | None, typer.Option("--search", "-q", help="Part of a name or id.")] = None,
-    limit: int = 50,
+    sort: Annotated[
+        str | None,
+        typer.Option(metavar="SCORE", help="A score or primary, best first; a metric, least first. - reverses it."),
+    ] = None,
+    limit: Annotated[int, typer.Option(help="The most runs to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:
-    """List runs, newest first."""
-    params = {"state": state, "method": method, "project": project, "owner": owner, "tag": tag, "q": q, "limit": limit}
-    page = call(schemas.Page[schemas.Run], "GET", "/runs", as_json, params=params)
+    """List runs, newest first. With --tag it also shows the fields in which their specs differ."""
+    filters = {"state": state, "method": method, "project": project, "owner": owner, "tag": tag, "q": q}
+    page = call(schemas.Page[schemas.Run], "GET", "/runs", as_json, params=filters | {"sort": sort, "limit": limit})
     if as_json:
         return
     if not page.items:
-        console.print("No runs. Start one with: dalsegno init audio_ssl DIR && dalsegno submit DIR/run.yaml")
+        start = "No runs. Start one with: dalsegno init audio_ssl DIR && dalsegno submit DIR/run.yaml"
+        console.print("No run matches." if any(filters.values()) else start)
         return
-    table(
-        ("id", "name", "method", "state", "step", "loss", "age"),
-        (
-            (run.id, run.name, run.method, state_text(run.state), _steps(run), _loss(run), ago(run.created_at))
-            for run in page.items
-        ),
-    )
+    columns: dict[str, list[Any]] = {
+        "id": [run.id for run in page.items],
+        "name": [run.name for run in page.items],
+        "method": [run.method for run in page.items],
+        "state": [state_text(run.state) for run in page.items],
+        "step": [_steps(run) for run in page.items],
+        "loss": [_figure(run, "train/loss") for run in page.items],
+    }
+    if sort and any(figures := [_figure(run, sort.removeprefix("-")) for run in page.items]):
+        columns[plain(sort.removeprefix("-"))] = figures
+    if tag:
+        columns |= _differences(page.items)
+    columns["age"] = [ago(run.created_at) for run in page.items]
+    table(columns, zip(*columns.values(), strict=True))
     if page.next_cursor:
         errors.print("There are more; raise --limit.")
 
@@ -95,8 +65,24 @@ def _steps(run: schemas.Run) -> str:
     return f"{run.step}/{run.total_steps or '?'}"
 
 
-def _loss(run: schemas.Run) -> str:
-    return f"{run.latest['train/loss']:.4f}" if "train/loss" in run.latest else ""
+def _figure(run: schemas.Run, name: str) -> str:
+    value = (run.latest | run.scores).get(run.primary if name == "primary" else name)
+    return "" if value is None else f"{value:.4g}"
+
+
+def _differences(listed: list[schemas.Run]) -> dict[str, list[str]]:
+    """The values of each field that all the specs have, and that is not the same in all."""
+    specs = [documents.flatten(run.spec) for run in listed]
+    shared = (field for field in specs[0] if field not in ("name", "method", "tags") and all(field in s for s in specs))
+    values = {field: [json.dumps(spec[field], ensure_ascii=False).strip('"') for spec in specs] for field in shared}
+    return {field: column for field, column in values.items() if len(set(column)) > 1}
+
+
+def _step_time(run: schemas.Run) -> str | None:
+    parts = {part: run.latest.get(f"time/{part}", 0.0) for part in ("data", "compute", "communication")}
+    if not (total := sum(parts.values())):
+        return None
+    return f"{total:.3g} s: " + ", ".join(f"{part} {seconds / total:.0%}" for part, seconds in parts.items())
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -107,17 +93,23 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
         return
     parts = run.goodput.model_dump(exclude={"total", "ratio"})
     spent = ", ".join(f"{name} {duration(seconds)}" for name, seconds in parts.items() if seconds >= 0.5)
+    trained = f", of which {run.trainable_parameters:,} are trained" if run.trainable_parameters else ""
+    parent, slowest = run.forked_from, run.slowest
     rows: list[tuple[str, Any]] = [
         ("name", run.name),
         ("state", state_text(run.state)),
         ("reason", run.reason),
-        (
-            "method",
-            f"{run.method} ({run.spec['preset']})" + (f", {run.parameters:,} parameters" if run.parameters else ""),
-        ),
+        ("owner", f"{run.owner}, in project {run.project}"),
+        ("tags", ", ".join(run.tags)),
+        ("notes", run.notes),
+        ("method", f"{run.method} ({run.spec['preset']})"),
+        ("parameters", run.parameters and f"{run.parameters:,}{trained}"),
+        ("fork of", parent and f"{parent.run_id or parent.checkpoint_id} at step {parent.step}"),
         ("step", _steps(run) + (f", {duration(run.eta_seconds)} left" if run.eta_seconds else "")),
         *((name, f"{run.latest[name]:.4f}") for name in ("train/loss", "val/loss") if name in run.latest),
         ("time", f"{spent}; goodput {run.goodput.ratio:.0%}" if spent else None),
+        ("a step", _step_time(run)),
+        ("slowest", slowest and f"rank {slowest.rank} on {slowest.node}, by {slowest.seconds:.2g} s a step"),
         *(("warning", warning) for warning in run.warnings),
     ]
     if run.data:
@@ -125,13 +117,12 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
             (one.split, f"{one.name}: {one.examples:,} examples, {one.share:.0%} of batches")
             for one in run.data.sources
         ]
-        rows += [("skipped", f"{one.file}: {one.reason}") for one in run.data.skipped[:20]]
-        if run.data.skipped_count > 20:
-            rows.append(("skipped", f"{run.data.skipped_count - 20:,} more, listed in the log"))
     rows += [
         (f"attempt {one.number}", f"{', '.join(one.nodes)}: {one.end_reason or run.state}") for one in run.attempts
     ]
     table(("run", run.id), (row for row in rows if row[1]))
+    if run.data:
+        show_skipped(run.data.skipped, run.data.skipped_count)
     if run.error and run.error.traceback:
         console.print(f"\n{plain(run.error.traceback).rstrip()}")
     if evaluations := connect().evaluations(run.id):
@@ -153,10 +144,12 @@ def watch(run_id: RunId) -> None:
 
 @commands.command(rich_help_panel=PANEL)
 def logs(
-    job_id: Annotated[str, typer.Argument(metavar="RUN", help="A run's or an evaluation's id.")],
+    job_id: Annotated[
+        str, typer.Argument(metavar="RUN", help="A run's or another job's id.", autocompletion=complete_runs)
+    ],
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
-    attempt: int | None = None,
-    rank: int | None = None,
+    attempt: Annotated[int | None, typer.Option(help="Only this attempt's, counted from 1.")] = None,
+    rank: Annotated[int | None, typer.Option(help="Only this rank's.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print what the ranks printed."""
@@ -183,44 +176,3 @@ def events(run_id: RunId, as_json: AsJson = False) -> None:
     page = call(schemas.Page[schemas.Event], "GET", ("runs", run_id, "events"), as_json, params={"limit": 10_000})
     if not as_json:
         table(("time", "what", ""), ((f"{one.time.astimezone():%F %T}", one.kind, one.message) for one in page.items))
-
-
-def _control(run_id: str, verb: str, as_json: bool, **options: Any) -> None:
-    run = call(schemas.Run, "POST", ("runs", run_id, verb), as_json, **options)
-    if not as_json:
-        console.print(f"Run {run.id} is {run.state}" + (f": {plain(run.reason)}" if run.reason else ""))
-
-
-@commands.command(rich_help_panel=PANEL)
-def cancel(run_id: RunId, as_json: AsJson = False) -> None:
-    """End a run now. Its stored checkpoints stay, so it can still be resumed."""
-    _control(run_id, "cancel", as_json)
-
-
-@commands.command(rich_help_panel=PANEL)
-def pause(run_id: RunId, as_json: AsJson = False) -> None:
-    """Save a run and free its devices."""
-    _control(run_id, "pause", as_json)
-
-
-@commands.command(rich_help_panel=PANEL)
-def resume(
-    run_id: RunId,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="resources.FIELD=VALUE", help="Move it to other resources.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Go on with a paused, failed or cancelled run, from its last checkpoint."""
-    changes: dict[str, Any] = {}
-    documents.assign(changes, assignments or [])
-    if other := set(changes) - {"resources"}:
-        raise DalSegnoError(f"--set {min(other)}: only resources can change at a resume")
-    _control(run_id, "resume", as_json, json=changes)
-
-
-@commands.command(rich_help_panel=PANEL)
-def delete(run_id: RunId) -> None:
-    """Delete an ended run, with its metrics, checkpoints and evaluations."""
-    connect().delete(run_id)
-    console.print(f"Deleted run {run_id}")

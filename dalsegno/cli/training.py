@@ -11,7 +11,7 @@ import typer
 
 from ..errors import DalSegnoError
 from ..extras import require
-from .arguments import Assignments, SpecFile
+from .arguments import Assignments, Method, SpecFile
 from .display import console, errors, show_checks, show_scores
 
 commands = typer.Typer()
@@ -19,7 +19,7 @@ commands = typer.Typer()
 
 @commands.command(rich_help_panel="Start")
 def init(
-    method: Annotated[str, typer.Argument(help="Such as audio_ssl.")],
+    method: Method,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
 ) -> None:
     """Write a small generated data set, and a run.yaml that trains on it."""
@@ -46,19 +46,15 @@ def train(
     from dalsegno.training.engine.stopping import listen_for_stop
     from dalsegno.training.launching import launch_ranks, launched_ranks
 
-    from ..fetching import model_folder
-    from ..model_folders import read_origin
+    from ..fetching import resolve_alone
     from ..settings import read_settings
-    from ..spec import read_spec, resolve
+    from ..spec import read_spec
 
     document = read_spec(file, assignments)
     if launched := launched_ranks():
         given = document.get("resources")
         document["resources"] = (given if isinstance(given, dict) else {}) | launched
-    init_from = document.get("init_from")
-    spec, warnings = resolve(
-        document, read_origin(str(model_folder(init_from))) if isinstance(init_from, str) else None
-    )
+    spec, warnings = resolve_alone(document)
     if not launched and spec.resources.nodes > 1:
         raise DalSegnoError("resources.nodes: to train on several nodes with no service, use torchrun or srun")
     if not launched and spec.resources.processes_per_node > 1:

@@ -16,7 +16,7 @@ from ..schemas import Evaluation, Job, Run
 from .display import console, duration, errors, plain, show_checks, show_scores
 
 if TYPE_CHECKING:
-    from ..client import Client
+    from ..client import AnyJob, Client
 
 LINE_SECONDS = 10  # between lines of progress where there is no terminal
 BAR_WIDTH = 24
@@ -38,6 +38,8 @@ def watch_run(
     client: Client, run_id: str, out: Console = console, interrupted: Callable[[], bool] = lambda: False
 ) -> bool:
     """Whether the run, and the evaluation of its last checkpoint if it has one, succeeded and passed its gate."""
+    from ..client import outlasting
+
     columns = (TextColumn("{task.description:<10}"), BarColumn(BAR_WIDTH), MofNCompleteColumn())
     status = TextColumn("{task.fields[status]}", markup=False)
     seen_event, shown, shown_at, checked_at = None, None, 0.0, 0.0
@@ -62,7 +64,7 @@ def watch_run(
     if run.state != "succeeded":
         explain_end("run", run)
         return False
-    evaluation = next((one for one in client.evaluations(run_id) if one.step == run.step), None)
+    evaluation = next((one for one in outlasting(lambda: client.evaluations(run_id)) if one.step == run.step), None)
     if evaluation is None:
         return True
     evaluation = watch_evaluation(client, evaluation, out, interrupted)
@@ -73,11 +75,9 @@ def watch_evaluation(
     client: Client, evaluation: Evaluation, out: Console = console, interrupted: Callable[[], bool] = lambda: False
 ) -> Evaluation:
     out.print(f"Evaluating step {evaluation.step} as {evaluation.id}")
-    with out.status("") as spinner:
-        for evaluation in client.follow(evaluation.id):  # noqa: B020 - each is a newer view of the same one
-            spinner.update(Text(plain(evaluation.reason or evaluation.state)))
-            if interrupted():
-                return evaluation
+    evaluation = watch_job(client, evaluation, out, interrupted)
+    if interrupted():
+        return evaluation
     if evaluation.state != "succeeded":
         explain_end("evaluation", evaluation)
     elif out is console:
@@ -86,6 +86,16 @@ def watch_evaluation(
         if evaluation.samples and evaluation.run_id:
             out.print(f"{len(evaluation.samples)} samples: dalsegno samples {evaluation.run_id} --out DIR")
     return evaluation
+
+
+def watch_job(client: Client, job: AnyJob, out: Console, interrupted: Callable[[], bool] = lambda: False) -> AnyJob:
+    """Until it ends, with a spinner that says what it is doing."""
+    with out.status("") as spinner:
+        for job in client.follow(job.id):  # noqa: B020 - each is a newer view of the same one
+            spinner.update(Text(plain(job.reason or job.state)))
+            if interrupted():
+                break
+    return job
 
 
 def explain_end(kind: str, job: Job) -> None:

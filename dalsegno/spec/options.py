@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
 from types import UnionType
 from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin
@@ -77,6 +77,15 @@ def validate(section: type[Section], document: Any) -> Section:
         return section.model_validate(document)
     except ValidationError as error:
         raise SpecError(*(explain(item, section) for item in error.errors())) from None
+
+
+def from_text(section: type[Section], values: dict[str, Any], where: Callable[[str], str]) -> Section:
+    """For flags and cells, in which numbers come as text. `where` says how the user gave a field."""
+    try:
+        return section.model_validate(values, strict=False)
+    except ValidationError as error:
+        problems = (explain(item, section) for item in error.errors())
+        raise SpecError(*(Problem(field and where(field), message) for field, message in problems)) from None
 
 
 def explain(error: ErrorDetails, root: type[BaseModel] | None = None) -> Problem:

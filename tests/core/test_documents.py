@@ -52,5 +52,5 @@ def test_assignments_reach_into_sections_and_lists():
         "y": [1, 2],
     }
     for mistake in ("seed.x=1", "tags.5=c", "seed"):
-        with pytest.raises(DalSegnoError, match="--set"):
+        with pytest.raises(DalSegnoError, match=mistake.partition("=")[0]):
             documents.assign(document, [mistake])

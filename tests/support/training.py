@@ -10,10 +10,9 @@ from pathlib import Path
 
 from dalsegno import documents
 from dalsegno.documents import merge
+from dalsegno.fetching import resolve_alone
 from dalsegno.journal import Assignment, Baseline, Workspace
-from dalsegno.model_folders import read_origin
 from dalsegno.settings import read_settings
-from dalsegno.spec import resolve
 
 from .servers import free_ports
 
@@ -56,8 +55,7 @@ class Trained:
 
 
 def resolved(*layers):
-    document = merge(*layers)
-    return resolve(document, read_origin(document["init_from"]) if document.get("init_from") else None).spec
+    return resolve_alone(merge(*layers)).spec
 
 
 def train(out, *layers, ranks=1, device="cpu", stop_requested=lambda: False):

@@ -8,7 +8,9 @@ def test_a_large_asset_is_stored_once_and_a_published_checkpoint_leaves_the_disk
     monkeypatch.setattr(publishing, "SHARED_FROM", 10)
     workspace, store, committed = Workspace(tmp_path / "node"), open_store(str(tmp_path / "store")), []
     launch = Launch.model_construct(run_id="r", prefix="runs/r/attempt-1", devices=[0])
-    publisher = publishing.Publisher(launch, workspace, store, lambda do: do(), lambda *part: committed.append(part))
+    publisher = publishing.Publisher(
+        launch, workspace, store, lambda do: do(), lambda *_, files, **__: committed.append(files)
+    )
     contents = {"tensors": b"t" * 20, "assets/codec": b"c" * 20, "assets/statistics": b"s"}
     for step in (1, 2):
         for path, content in contents.items():
@@ -17,6 +19,6 @@ def test_a_large_asset_is_stored_once_and_a_published_checkpoint_leaves_the_disk
     publisher.close()
     publisher.run()
 
-    assert [{file.path: store.read(file.key) for file in files} for _, _, files in committed] == [contents] * 2
+    assert [{file.path: store.read(file.key) for file in files} for files in committed] == [contents] * 2
     assert len(list(store.list())) == 5
     assert not list(workspace.checkpoints.iterdir())

@@ -22,7 +22,7 @@ from ..data.datasets import Batch, Dataset
 from ..data.entries import Entry, Prepared, Skipped
 from ..data.files import Files
 from ..data.prepared import PreparedCache
-from .scores import Report
+from .scores import Gallery, Report
 
 Spec = TypeVar("Spec", bound=RunSpec)
 Model = TypeVar("Model", bound=nn.Module)
@@ -183,6 +183,10 @@ class Method(ABC, Generic[Spec, Model, Batch]):
     @abstractmethod
     def evaluate(self, model: Model, corpus: Corpus, report: Report) -> None:
         """Score `corpus.validation` and render samples, with draws that follow from the examples' ids."""
+
+    @abstractmethod
+    def render(self, model: Model, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
+        """Only samples, and only those with these numbers, for `samples.every_steps`. Prompts and draws are fixed."""
 
     def yardstick(self) -> Any:
         """Two models' scores can be compared, and one's examples serve the other, only if this is equal."""

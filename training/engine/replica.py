@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -85,6 +86,7 @@ class Replica:
         self._wrapped: nn.Module = self._objective
         if shard:
             shard(self._objective)
+            world.waits.watch_sharding(self._objective)
         elif world.size > 1:
             # Every rank built the same bits, so nothing needs a broadcast. torch 2.13 renames the option for that.
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
@@ -103,12 +105,23 @@ class Replica:
         each = -(-rows // self.sharers)  # FSDP cuts the first axis as torch.chunk does
         return Shard(local(tensor), (min(self._world.rank % self.sharers * each, rows), rows))
 
+    def whole(self, parts: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+        """Each of the model's tensors, joined from what the ranks give for it. Every rank must go through them all."""
+        for name, like in self.model.state_dict().items():
+            if isinstance(like, DTensor):
+                mesh, placements = like.device_mesh, like.placements
+                spread = DTensor.from_local(parts[name], mesh, placements, shape=like.shape, stride=like.stride())
+                yield name, spread.full_tensor()
+            else:
+                yield name, parts[name]
+
     def accumulate(self, batch: Any, scales: Tensor, last: bool) -> Tensor:
         """Add the gradient of the scaled terms, and return the terms. After the last it is the mean over the ranks."""
         self._set_training(True)
         with self._syncing(last), self.blocks.training():
             values = self._wrapped(batch, self.sharers > 1 or (last and self._world.size > 1))
-            values.backward(scales)
+            with self._world.waits.after_gradients(values) if self._world.size > 1 else nullcontext():
+                values.backward(scales)
         return values.detach()
 
     def warm_up(self, batch: Any) -> int:

@@ -87,14 +87,26 @@ class Sheet(BaseModel):
         return sheet
 
 
-class Report:
+class Gallery:
     def __init__(self, folder: Path, pulse: Callable[[], None] = lambda: None) -> None:
         self.pulse = pulse  # call it during long work that adds nothing, lest that be taken for a stall
+        self.samples: list[SampleFile] = []
+        self._shelf = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def sample(self, name: str, caption: str | None = None) -> Path:
+        """Where to write a sample. Its suffix gives its media type."""
+        self.samples.append(SampleFile(name=name, media_type=MEDIA_TYPES[Path(name).suffix], caption=caption))
+        self.pulse()
+        return self._shelf / name
+
+
+class Report(Gallery):
+    def __init__(self, folder: Path, pulse: Callable[[], None] = lambda: None) -> None:
+        super().__init__(folder / "samples", pulse)
         self._folder = folder
         self._observations: dict[str, list[Observation]] = defaultdict(list)
         self._statistics: dict[str, ScoreValue] = {}
-        self._samples: list[SampleFile] = []
-        (folder / "samples").mkdir(parents=True, exist_ok=True)
 
     def add(self, score: str, value: float, *, example: str, file: str, weight: float = 1.0) -> None:
         """One example's value. A score for part of the data is named `score/part`."""
@@ -106,18 +118,12 @@ class Report:
         """A score of the whole set, which is no mean over examples."""
         self._statistics[score] = ScoreValue(value=float(value), low=None, high=None, n=n)
 
-    def sample(self, name: str, caption: str | None = None) -> Path:
-        """Where to write a sample. Its suffix gives its media type."""
-        self._samples.append(SampleFile(name=name, media_type=MEDIA_TYPES[Path(name).suffix], caption=caption))
-        self.pulse()
-        return self._folder / "samples" / name
-
     def close(self, exam: str = "", source_files: int = 0) -> Sheet:
         scores = {
             score: summarise(observations) for score, observations in self._observations.items()
         } | self._statistics
         sheet = Sheet(
-            exam=exam, source_files=source_files, scores=scores, samples=self._samples, observations=self._observations
+            exam=exam, source_files=source_files, scores=scores, samples=self.samples, observations=self._observations
         )
         sheet.write(self._folder)
         return sheet

@@ -31,6 +31,8 @@ from .world import World
 @dataclass(frozen=True)
 class Training:
     method: AnyMethod
+    corpus: Corpus
+    workspace: Workspace
     feed: Feed
     replica: Replica
     stepper: Stepper
@@ -89,7 +91,7 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
 
     provenance = Provenance(
         run_id=assignment.run_id,
-        parent=spec.init_from,
+        parent=spec.fork_from or spec.init_from,
         data_fingerprint=corpus.fingerprint,
         versions=package_versions(),
     )
@@ -108,7 +110,7 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
             skipped_count=len(corpus.skipped),
         ),
     )
-    return Training(method, feed, replica, stepper, writer, started, resumed=checkpoint is not None)
+    return Training(method, corpus, workspace, feed, replica, stepper, writer, started, resumed=checkpoint is not None)
 
 
 def _inherit_assets(method: AnyMethod, checkpoint: Path | None, init: Path | None) -> None:

@@ -15,6 +15,7 @@ from dalsegno.model_folders import Progress
 from ..data.datasets import AnyDataset
 from . import loss_scale
 from .building import seed_torch
+from .debugging import ModuleNorms
 from .feed import Feed, MicroBatch, map_tensors
 from .flops import peak_flops
 from .method import AnyMethod, Size
@@ -35,6 +36,7 @@ class Stepper:
         self._is_scaled = method.spec.train.precision == "fp16"
         self.speedometer = self._warm_up()
         self.optimizer = Optimizer(method, replica)
+        self._modules = ModuleNorms(method, replica) if method.spec.train.debug else None
 
     def step(self, micro_batches: list[MicroBatch]) -> Metrics:
         progress, datasets = self.progress, self._feed.training_sets
@@ -54,6 +56,7 @@ class Stepper:
         sums, norm = self._reduce(sums)
         metrics = self._ratios("train", datasets, sums, counts)
         scale = factor / self._world.size  # the ranks' gradients were averaged, and the step's is their sum
+        metrics |= self._norms_by_module(scale)
         extra = self._update(metrics["train/loss"], norm / scale, scale)
         self._replica.model.zero_grad()
 
@@ -126,6 +129,13 @@ class Stepper:
         squared = self.optimizer.squared_gradient_norm() if is_counted else sums.new_zeros(())
         totals = self._world.sum(torch.cat([sums.flatten(), squared[None]]))
         return totals[:-1].view_as(sums), totals[-1].sqrt().item()
+
+    def _norms_by_module(self, scale: float) -> Metrics:
+        if self._modules is None:
+            return {}
+        own = self._modules.squared()
+        squared = self._world.sum(own if self._world.rank < self._replica.sharers else torch.zeros_like(own))
+        return dict(zip(self._modules.names, (squared.sqrt() / scale).tolist(), strict=True))
 
     def _ratios(self, prefix: str, datasets: Sequence[AnyDataset], sums: Tensor, counts: Tensor) -> Metrics:
         """The loss and each term, overall and, where there are several datasets, as `name/dataset`."""

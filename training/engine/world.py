@@ -7,12 +7,15 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from dalsegno.errors import DalSegnoError
+
+from .timing import Waits
 
 T = TypeVar("T")
 # Ranks may wait long for one that prepares data. Noticing a hang is the worker's job.
@@ -39,6 +42,10 @@ class World:
     local_rank: int = 0
     local_size: int = 1
     control: dist.ProcessGroup | None = None  # always on the CPU, so that agreeing never waits for a GPU
+
+    @cached_property
+    def waits(self) -> Waits:
+        return Waits(self.device)
 
     @classmethod
     def join(cls, kind: str) -> World:
@@ -68,7 +75,8 @@ class World:
         """The sum over ranks, in float64 on the CPU."""
         total = values.to("cpu", torch.float64, copy=True)
         if self.size > 1:
-            dist.all_reduce(total, group=self.control)
+            with self.waits.on_host():
+                dist.all_reduce(total, group=self.control)
         return total
 
     def any(self, flags: Iterable[bool]) -> list[bool]:

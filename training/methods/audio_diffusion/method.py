@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dalsegno.errors import DataError
 from dalsegno.spec.audio_diffusion import Spec
 from dalsegno.spec.run import Source
 
@@ -16,7 +17,7 @@ from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared
 from ...data.files import File
 from ...engine.method import Method, Size, Weights
-from ...engine.scores import Report
+from ...engine.scores import Gallery, Report
 from . import data, objective, reference, scores
 from .inference import Generator
 from .manifests import list_audio, prepare_audio
@@ -139,6 +140,12 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
             scores.score_samples(self.spec, model, cutter, self.parts.decode, corpus.validation, report)
         else:
             print("no samples or distances: model.codec.name names no autoencoder", flush=True)
+
+    def render(self, model: Networks, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
+        if not self.parts.can_decode:
+            raise DataError("model.codec.name names no autoencoder")
+        cutter = self._cutter(corpus.validation)
+        scores.render(self.spec, model.policy, cutter, self.parts.decode, corpus.validation, gallery, numbers)
 
     def inference(self, model: Networks) -> Generator:
         return Generator(model.policy, self.parts)

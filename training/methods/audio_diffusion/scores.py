@@ -12,12 +12,12 @@ from dalsegno.spec.audio_diffusion import Spec
 
 from ...data.corpus import Split
 from ...engine.feed import map_tensors
-from ...engine.scores import Report
+from ...engine.scores import Gallery, Report
 from ...media.audio import write_audio
 from ...seeds import generator, seed_of
-from .data import Cutter, Take, make_batch, takes_of
+from .data import Clip, Cutter, Take, make_batch, takes_of
 from .distances import mel_distance, stft_distance
-from .model import Networks
+from .model import Denoiser, Networks
 from .objective import errors_and_rewards, wins
 from .sampling import sample_clips
 
@@ -105,24 +105,48 @@ def score_samples(
 ) -> None:
     """The true clip is decoded too, so the distances leave out what the codec loses."""
     options, rate = spec.samples, spec.model.codec.sample_rate
-    windows = [window for split in splits for window in windows_of(spec, split) if window.take.good[0]]
-    windows = sorted(windows, key=lambda window: seed_of("sample", window.name))[: max(options.count, options.scored)]
+    windows = _sampled_windows(spec, splits)[: max(options.count, options.scored)]
     networks = {"": model.policy} | ({} if model.reference is None else {"reference": model.reference})
     for first in range(0, len(windows), spec.train.micro_batch_size):
         group = windows[first : first + spec.train.micro_batch_size]
         clips = [cutter.cut(window.take, window.start) for window in group]
         truths = [decode(clip.clean[0, : clip.frames]) for clip in clips]
         for part, network in networks.items():
-            rngs = [generator("sample", window.name) for window in group]
-            made = sample_clips(network, [clip.given for clip in clips], rngs, options.steps, options.guidance)
-            for n, window in enumerate(group):
-                audio, suffix = decode(made[n, : clips[n].frames]), part and f"/{part}"
+            for n, (window, made) in enumerate(zip(group, _sample(spec, network, group, clips), strict=True)):
+                audio, suffix = decode(made), part and f"/{part}"
                 if first + n < options.scored:
                     window.report(report, f"mel_distance{suffix}", mel_distance(audio, truths[n], rate))
                     window.report(report, f"stft_distance{suffix}", stft_distance(audio, truths[n]))
                 if first + n < options.count:
                     name = f"sample-{first + n + 1}{part and f'-{part}'}.wav"
                     write_audio(report.sample(name, _caption(spec, window)), audio, rate)
+
+
+def render(
+    spec: Spec,
+    network: Denoiser,
+    cutter: Cutter,
+    decode: Callable[[np.ndarray], np.ndarray],
+    splits: Sequence[Split],
+    gallery: Gallery,
+    numbers: range,
+) -> None:
+    for number, window in enumerate(_sampled_windows(spec, splits)[: numbers.stop]):
+        if number in numbers:
+            [made] = _sample(spec, network, [window], [cutter.cut(window.take, window.start)])
+            path = gallery.sample(f"sample-{number + 1}.wav", _caption(spec, window))
+            write_audio(path, decode(made), spec.model.codec.sample_rate)
+
+
+def _sampled_windows(spec: Spec, splits: Sequence[Split]) -> list[Window]:
+    windows = (window for split in splits for window in windows_of(spec, split) if window.take.good[0])
+    return sorted(windows, key=lambda window: seed_of("sample", window.name))
+
+
+def _sample(spec: Spec, network: Denoiser, windows: Sequence[Window], clips: Sequence[Clip]) -> list[np.ndarray]:
+    rngs = [generator("sample", window.name) for window in windows]
+    made = sample_clips(network, [clip.given for clip in clips], rngs, spec.samples.steps, spec.samples.guidance)
+    return [latents[: clip.frames] for latents, clip in zip(made, clips, strict=True)]
 
 
 def _caption(spec: Spec, window: Window) -> str:

@@ -18,7 +18,7 @@ from dalsegno.store import open_store
 from ...data.corpus import Corpus, Split
 from ...data.entries import Entry, Prepared, Skipped
 from ...engine.method import Group, Method, Size, Weights
-from ...engine.scores import Report
+from ...engine.scores import Gallery, Report
 from ...engine.tensors import TensorFiles
 from . import data, objective, scores
 from .inference import Encoder
@@ -102,6 +102,10 @@ class AudioSsl(Method[Spec, Network, data.Clips]):
     def evaluate(self, model: Network, corpus: Corpus, report: Report) -> None:
         tracks = data.Tracks(self.files, self.spec.model.sample_rate)
         scores.evaluate(self.spec, self.inference(model), tracks, corpus.validation, report)
+
+    def render(self, model: Network, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
+        tracks = data.Tracks(self.files, self.spec.model.sample_rate)
+        scores.render(self.spec, self.inference(model), tracks, corpus.validation, gallery, numbers)
 
     def export_release(self, weights: Weights, progress: Progress, folder: Path) -> bool:
         write_release(self.spec, weights, self._statistics(), progress.step, progress.loss, folder)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from dalsegno.spec.audio_ssl import Spec
 
 from ...data.corpus import Example, Split
-from ...engine.scores import Report
+from ...engine.scores import Gallery, Report
 from ...media.audio import write_audio
 from ...seeds import generator, seed_of
 from .data import Tracks
@@ -18,6 +18,7 @@ from .inference import Encoder
 
 CLIPS_PER_TRACK = 32
 FOLDS = 5
+SEARCHED_TRACKS = 32  # for the samples of a run that is still training
 
 
 class Clip(NamedTuple):
@@ -82,18 +83,27 @@ def effective_rank(vectors: np.ndarray) -> float:
     return float(np.exp(-(shares * np.log(shares)).sum()))
 
 
-def evaluate(spec: Spec, encoder: Encoder, tracks: Tracks, splits: Sequence[Split], report: Report) -> None:
+def _tracks_by_file(splits: Sequence[Split]) -> dict[str, Example]:
+    return {f"{split.name}/{example.group}": example for split in splits for example in split.examples}
+
+
+def _embed(
+    spec: Spec, encoder: Encoder, tracks: Tracks, files: Mapping[str, Example], pulse: Callable[[], None]
+) -> tuple[list[Clip], np.ndarray]:  # -> [clips, width]
     clips: list[Clip] = []
     parts = []
-    for split in splits:
-        for track in {example.group: example for example in split.examples}.values():
-            own = clips_of(track, f"{split.name}/{track.group}", tracks.samples(track), spec.model.clip_samples)
-            waveforms = np.stack([tracks.read(track, clip.start, clip.length) for clip in own])
-            for start in range(0, len(own), spec.train.micro_batch_size):
-                parts.append(encoder.features(waveforms[start : start + spec.train.micro_batch_size]).mean((1, 2)))
-            clips += own
-            report.pulse()
-    vectors = np.concatenate(parts).astype(np.float64)  # [clips, width]
+    for file, track in files.items():
+        own = clips_of(track, file, tracks.samples(track), spec.model.clip_samples)
+        waveforms = np.stack([tracks.read(track, clip.start, clip.length) for clip in own])
+        for start in range(0, len(own), spec.train.micro_batch_size):
+            parts.append(encoder.features(waveforms[start : start + spec.train.micro_batch_size]).mean((1, 2)))
+        clips += own
+        pulse()
+    return clips, np.concatenate(parts).astype(np.float64)
+
+
+def evaluate(spec: Spec, encoder: Encoder, tracks: Tracks, splits: Sequence[Split], report: Report) -> None:
+    clips, vectors = _embed(spec, encoder, tracks, _tracks_by_file(splits), report.pulse)
     names, numbers = np.unique([clip.file for clip in clips], return_inverse=True)
 
     if len(names) > 1:
@@ -111,17 +121,28 @@ def evaluate(spec: Spec, encoder: Encoder, tracks: Tracks, splits: Sequence[Spli
             report.add("probe_accuracy", hit, example=clips[n].id, file=clips[n].file)
     report.add_statistic("effective_rank", effective_rank(vectors), n=len(clips))
     report.add_statistic("feature_spread", vectors.std(0).mean(), n=len(clips))
+    _write_neighbours(tracks, clips, vectors, report, range(spec.samples.count))
 
+
+def render(
+    spec: Spec, encoder: Encoder, tracks: Tracks, splits: Sequence[Split], gallery: Gallery, numbers: range
+) -> None:
+    files = dict(sorted(_tracks_by_file(splits).items())[: max(SEARCHED_TRACKS, spec.samples.count)])
+    _write_neighbours(tracks, *_embed(spec, encoder, tracks, files, gallery.pulse), gallery, numbers)
+
+
+def _write_neighbours(tracks: Tracks, clips: list[Clip], vectors: np.ndarray, gallery: Gallery, numbers: range) -> None:
+    names, owners = np.unique([clip.file for clip in clips], return_inverse=True)
     unit = directions(vectors)
-    for number in range(min(spec.samples.count, len(names)) if len(names) > 1 else 0):
-        own_clips = np.flatnonzero(numbers == number)
+    for number in (number for number in numbers if number < len(names) > 1):
+        own_clips = np.flatnonzero(owners == number)
         query = own_clips[len(own_clips) // 2]
-        nearest = np.argmax(np.where(numbers == number, -np.inf, unit @ unit[query]))
-        _write_pair(tracks, clips[query], clips[nearest], f"neighbours-{number + 1}.wav", report)
+        nearest = np.argmax(np.where(owners == number, -np.inf, unit @ unit[query]))
+        _write_pair(tracks, clips[query], clips[nearest], f"neighbours-{number + 1}.wav", gallery)
 
 
-def _write_pair(tracks: Tracks, query: Clip, nearest: Clip, name: str, report: Report) -> None:
+def _write_pair(tracks: Tracks, query: Clip, nearest: Clip, name: str, gallery: Gallery) -> None:
     """A clip, a pause, and the clip of another track that the encoder finds most like it."""
     first, second = (tracks.read(clip.track, clip.start, clip.length) for clip in (query, nearest))
     caption = ", then ".join(f"{clip.file} at {clip.start / tracks.rate:.1f} s" for clip in (query, nearest))
-    write_audio(report.sample(name, caption), np.concatenate([first, np.zeros(tracks.rate // 4), second]), tracks.rate)
+    write_audio(gallery.sample(name, caption), np.concatenate([first, np.zeros(tracks.rate // 4), second]), tracks.rate)

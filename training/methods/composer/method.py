@@ -19,14 +19,14 @@ from ...data.corpus import Corpus, Split
 from ...data.entries import Entry, Prepared
 from ...engine.blocks import one_and_several
 from ...engine.method import Method, Size
-from ...engine.scores import Report
+from ...engine.scores import Gallery, Report
 from ...seeds import seed_of
 from . import data
 from .batches import Batch
 from .inference import Composer
 from .model import Network, initialize
 from .objective import token_losses
-from .scores import Evaluation
+from .scores import Evaluation, render
 from .text import TextEncoder
 from .vocabulary import IS_NOTE, NAMES, PAD, TOKENIZER
 
@@ -123,6 +123,9 @@ class MidiComposer(Method[Spec, Network, Batch]):
 
     def evaluate(self, model: Network, corpus: Corpus, report: Report) -> None:
         Evaluation(self.spec, self.inference(model), self._shelf(), report).run(corpus)
+
+    def render(self, model: Network, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
+        render(self.spec, self.inference(model), corpus, gallery, numbers)
 
     def inference(self, model: Network) -> Composer:
         return Composer(model, self.spec, self._checked_text())

@@ -14,12 +14,12 @@ from dalsegno.spec.composer import Spec
 
 from ...data.corpus import Corpus, Example, Split
 from ...engine.feed import map_tensors
-from ...engine.scores import Report
+from ...engine.scores import Gallery, Report
 from ...seeds import generator, seed_of
 from .baselines import Bigram, CopyFinder
 from .batches import Passage, collate
 from .data import Shelf
-from .inference import Composer
+from .inference import Composer, Piece
 from .measures import measure
 from .objective import token_losses
 from .vocabulary import IDS, IS_NOTE, SEP
@@ -55,8 +55,7 @@ class Evaluation:
         self._spec, self._composer, self._shelf, self._report = spec, composer, shelf, report
 
     def run(self, corpus: Corpus) -> None:
-        held = [Held(split.name, piece) for split in corpus.validation for piece in split.examples]
-        held.sort(key=lambda one: seed_of("held out", one.piece.group, one.id))
+        held = _held_out(corpus)
         for one, stranger in zip(held, _strangers(held), strict=True):
             self._likelihood(one, stranger, by_source=len(corpus.validation) > 1)
 
@@ -103,13 +102,8 @@ class Evaluation:
             self._report.pulse()
 
     def _compose(self, number: int, one: Held) -> Measured:
-        piece = self._composer.compose(one.caption, max_tokens=self._spec.example_tokens, seed=number)
-        name = f"piece-{number + 1}"
-        if number < self._spec.samples.count:
-            for suffix in (".mid", ".png", ".wav"):
-                piece.save(self._report.sample(name + suffix, one.caption or None))
-        self._report.pulse()
-        return Measured(np.array([IDS[token] for token in piece.tokens]), one, name, "")
+        piece = _compose(self._spec, self._composer, number, one, self._report)
+        return Measured(np.array([IDS[token] for token in piece.tokens]), one, f"piece-{number + 1}", "")
 
     def _against_training(self, splits: Sequence[Split], held: Sequence[Held], pieces: Sequence[Measured]) -> None:
         known = sorted((piece for split in splits for piece in split.examples), key=lambda p: seed_of("known", p.group))
@@ -132,6 +126,26 @@ class Evaluation:
 
     def _add_ratio(self, score: str, total: float, count: int, one: Held) -> None:
         self._report.add(score, total / max(count, 1), example=one.id, file=one.piece.group, weight=count)
+
+
+def render(spec: Spec, composer: Composer, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
+    held = _held_out(corpus)
+    for number in numbers:
+        _compose(spec, composer, number, held[number % len(held)], gallery)
+
+
+def _held_out(corpus: Corpus) -> list[Held]:
+    held = (Held(split.name, piece) for split in corpus.validation for piece in split.examples)
+    return sorted(held, key=lambda one: seed_of("held out", one.piece.group, one.id))
+
+
+def _compose(spec: Spec, composer: Composer, number: int, one: Held, gallery: Gallery) -> Piece:
+    piece = composer.compose(one.caption, max_tokens=spec.example_tokens, seed=number)
+    if number < spec.samples.count:
+        for suffix in (".mid", ".png", ".wav"):
+            piece.save(gallery.sample(f"piece-{number + 1}{suffix}", one.caption or None))
+    gallery.pulse()
+    return piece
 
 
 def _notes(examples: Sequence[np.ndarray]) -> int:

@@ -19,7 +19,7 @@ from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared
 from ...engine.blocks import one_and_several
 from ...engine.method import Group, Method, Size, Weights
-from ...engine.scores import Report
+from ...engine.scores import Gallery, Report
 from . import data, objective, release
 from .codecs import Codec, MelCodec, ReleasedCodec
 from .inference import Synthesizer
@@ -124,8 +124,15 @@ class Tts(Method[Spec, Network, data.Batch]):
     def evaluate(self, model: Network, corpus: Corpus, report: Report) -> None:
         from .scores import Scorer  # training has no use for the recogniser's libraries
 
-        sources = [data.Clips(self.spec, self.prepared, self.vocabulary, split, None) for split in corpus.validation]
-        Scorer(self.spec, self.inference(model), self.files, report).evaluate(sources)
+        Scorer(self.spec, self.inference(model), self.files, report).evaluate(self._held_out(corpus))
+
+    def render(self, model: Network, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
+        from .scores import render
+
+        render(self.inference(model), self.files, self._held_out(corpus), gallery, numbers)
+
+    def _held_out(self, corpus: Corpus) -> list[data.Clips]:
+        return [data.Clips(self.spec, self.prepared, self.vocabulary, split, None) for split in corpus.validation]
 
     def export_release(self, weights: Weights, progress: Progress, folder: Path) -> bool:
         if self._release:

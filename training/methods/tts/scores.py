@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from dalsegno.spec.tts import Generation, Spec
 from ...data.corpus import Example
 from ...data.files import Files
 from ...engine.feed import map_tensors
-from ...engine.scores import Report
+from ...engine.scores import Gallery, Report
 from ...media.audio import write_audio
 from ...seeds import generator, seed_of
 from .data import Clips, Utterance, collate
@@ -37,6 +38,38 @@ def pair_up(clips: Sequence[Example]) -> list[tuple[Example, Example | None]]:
     return pairs
 
 
+def _in_turn(sources: Sequence[Clips]) -> list[tuple[Clips, Example, Example | None]]:
+    rounds = zip_longest(*([(source, *pair) for pair in pair_up(source.examples)] for source in sources))
+    return [turn for turns in rounds for turn in turns if turn]
+
+
+def _say(
+    synthesizer: Synthesizer, files: Files, clip: Example, other: Example, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """A clip's text in the voice of another clip, whose vector can thus give nothing of the words away.
+
+    Returns the speech, the voice, and whether the model stopped by itself.
+    """
+    with files.path(other.entry.files["audio"]) as path:
+        voice = synthesizer.read_voice(path)
+    limit = 2 * synthesizer.network.options.seconds(clip.facts["patches"]) + 1
+    options = Generation(text=_text(clip), layout=clip.facts["layout"], max_seconds=limit)
+    latents, stopped = synthesizer.generate(options, voice, rng)
+    return synthesizer.codec.decode(latents), voice, stopped
+
+
+def _caption(clip: Example, other: Example) -> str:
+    return f'"{_text(clip)}" in the voice of {other.id}'
+
+
+def render(synthesizer: Synthesizer, files: Files, sources: Sequence[Clips], gallery: Gallery, numbers: range) -> None:
+    for number, (_, clip, other) in enumerate(_in_turn(sources)[: numbers.stop]):
+        if number in numbers:
+            speech, *_ = _say(synthesizer, files, clip, other or clip, generator("speech", clip.id))
+            path = gallery.sample(f"speech-{number + 1}.wav", _caption(clip, other or clip))
+            write_audio(path, speech, synthesizer.sample_rate)
+
+
 class Scorer:
     def __init__(self, spec: Spec, synthesizer: Synthesizer, files: Files, report: Report) -> None:
         self._spec, self._synthesizer, self._files, self._report = spec, synthesizer, files, report
@@ -49,12 +82,7 @@ class Scorer:
 
     def evaluate(self, sources: Sequence[Clips]) -> None:
         self._by_source = len(sources) > 1
-        turns = [
-            (turn, source, clip, other)
-            for source in sources
-            for turn, (clip, other) in enumerate(pair_up(source.examples))
-        ]
-        for number, (_, source, clip, other) in enumerate(sorted(turns, key=lambda item: item[0])):
+        for number, (source, clip, other) in enumerate(_in_turn(sources)):
             self._losses(source, clip, other)
             is_scored, is_kept = number < self._spec.evaluation.utterances, number < self._spec.samples.count
             if is_scored or is_kept:
@@ -88,15 +116,8 @@ class Scorer:
         return torch.stack([*flows, stop_losses(stop_logits, batch.patches)]).mean(1).tolist()
 
     def _speech(self, source: Clips, clip: Example, other: Example, is_scored: bool, sample: str | None) -> None:
-        """Say a clip's text in the voice of another clip, whose vector can thus give nothing of the words away."""
-        synthesizer, model, text = self._synthesizer, self._spec.model, _text(clip)
-        codec, rng = synthesizer.codec, generator("speech", clip.id)
-        with self._files.path(other.entry.files["audio"]) as path:
-            voice = synthesizer.read_voice(path)
-        limit = 2 * model.seconds(clip.facts["patches"]) + 1
-        options = Generation(text=text, layout=clip.facts["layout"], max_seconds=limit)
-        latents, stopped = synthesizer.generate(options, voice, rng)
-        speech = codec.decode(latents)
+        model, codec, rng = self._spec.model, self._synthesizer.codec, generator("speech", clip.id)
+        speech, voice, stopped = _say(self._synthesizer, self._files, clip, other, rng)
         if is_scored:
             ours, theirs = codec.speaker(speech), codec.speaker(voice)
             cosine = ours @ theirs / max(float(np.linalg.norm(ours) * np.linalg.norm(theirs)), 1e-12)
@@ -107,11 +128,11 @@ class Scorer:
         if not (recognizer or sample):
             return
         for name, score, samples, caption in (
-            ("speech", "word_error_rate", speech, f'"{text}" in the voice of {other.id}'),
+            ("speech", "word_error_rate", speech, _caption(clip, other)),
             ("codec", "codec_word_error_rate", codec.decode(source.posterior(clip).draw(rng)), f"{clip.id}, recoded"),
         ):
             if recognizer:
-                errors, words, heard = recognizer.errors(samples, model.sample_rate, text)
+                errors, words, heard = recognizer.errors(samples, model.sample_rate, _text(clip))
                 self._add(source, clip, score, errors / max(words, 1), words)
                 caption += f'; heard as "{heard}"'
             if sample:

@@ -20,7 +20,7 @@ from dalsegno.spec.world_model import Spec
 from ...data.corpus import Corpus, Split
 from ...data.entries import Entry, Prepared
 from ...engine.method import Group, Method, Size, Weights
-from ...engine.scores import Report
+from ...engine.scores import Gallery, Report
 from . import parametrization, release
 from .codecs import Codec, Pixels, Vae, codec_for
 from .data import Windows
@@ -186,9 +186,14 @@ class WorldModel(Method[Spec, Network, Batch]):
         return summed_terms(model, batch, self.spec.objective)
 
     def evaluate(self, model: Network, corpus: Corpus, report: Report) -> None:
-        datasets = self.datasets(corpus.validation, training=False)
+        self._evaluator(model, report).run(self.datasets(corpus.validation, training=False), report)
+
+    def render(self, model: Network, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
+        self._evaluator(model, gallery).render(self.datasets(corpus.validation, training=False), gallery, numbers)
+
+    def _evaluator(self, model: Network, gallery: Gallery) -> Evaluator:
         codec = codec_for(self.layout, self.spec.model.vae, self.files, self.device)
-        Evaluator(self.spec, model, codec, self.device, report).run(datasets)
+        return Evaluator(self.spec, model, codec, self.device, gallery.pulse)
 
     def export_release(self, weights: Weights, progress: Progress, folder: Path) -> bool:
         if expressible := release.is_expressible(self.spec.model, self.layout):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from heapq import nsmallest
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d
 
 from dalsegno.spec.world_model import Spec
 
-from ...engine.scores import Report
+from ...engine.scores import Gallery, Report
 from ...media.video import enlarge, write_video
 from ...seeds import generator, seed_of
 from .codecs import Codec, Undecoded, to_bytes
@@ -40,25 +40,36 @@ def ssim(videos: Tensor, truth: Tensor) -> Tensor:
     return (brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)).flatten(1).mean(1)
 
 
+def _chosen(dataset: Windows, count: int) -> list[Window]:
+    return nsmallest(count, map(dataset.window, range(len(dataset))), lambda window: seed_of("scored", window.id))
+
+
 class Evaluator:
-    def __init__(self, spec: Spec, model: Network, codec: Codec, device: torch.device, report: Report) -> None:
-        self._spec, self._model, self._codec, self._device, self._report = spec, model, codec, device, report
+    def __init__(
+        self, spec: Spec, model: Network, codec: Codec, device: torch.device, pulse: Callable[[], None]
+    ) -> None:
+        self._spec, self._model, self._codec, self._device, self._pulse = spec, model, codec, device, pulse
         self._prompt = spec.model.prompt_frames
 
-    def run(self, datasets: Sequence[Windows]) -> None:
+    def run(self, datasets: Sequence[Windows], report: Report) -> None:
         if isinstance(self._codec, Undecoded):
             print("model.vae is not set, so scores and samples are of the latents, not of decoded frames", flush=True)
         size = self._spec.train.micro_batch_size
-        for number, dataset in enumerate(datasets):
-            every = map(dataset.window, range(len(dataset)))
-            windows = nsmallest(self._spec.evaluation.windows, every, lambda window: seed_of("scored", window.id))
+        for dataset in datasets:
+            windows = _chosen(dataset, self._spec.evaluation.windows)
             for start in range(0, len(windows), size):
-                self._score(dataset, windows[start : start + size])
-            turns = range(number, self._spec.samples.count, len(datasets))  # the domains take turns at the samples
-            for count, window in enumerate(windows[: len(turns)], start=1):
-                self._write_sample(dataset, window, f"{dataset.name}-{count}.webm")
+                self._score(dataset, windows[start : start + size], report)
+        self.render(datasets, report, range(self._spec.samples.count))
 
-    def _score(self, dataset: Windows, windows: Sequence[Window]) -> None:
+    def render(self, datasets: Sequence[Windows], gallery: Gallery, numbers: range) -> None:
+        """The domains take turns."""
+        for first, dataset in enumerate(datasets):
+            turns = range(first, numbers.stop, len(datasets))
+            for count, window in enumerate(_chosen(dataset, len(turns))):
+                if turns[count] in numbers:
+                    self._write_sample(dataset, window, f"{dataset.name}-{count + 1}.webm", gallery)
+
+    def _score(self, dataset: Windows, windows: Sequence[Window], report: Report) -> None:
         latents, actions = (tensor.to(self._device) for tensor in dataset.read(windows))
         pictures, prompt = self._decode(latents), self._prompt
         truth = pictures[:, prompt:]
@@ -80,7 +91,7 @@ class Evaluator:
             }.items():
                 for window, value in zip(windows, values.tolist(), strict=True):
                     for name in (score + suffix, f"{score}{suffix}/{dataset.name}"):
-                        self._report.add(name, value, example=window.id, file=window.episode.id)
+                        report.add(name, value, example=window.id, file=window.episode.id)
 
     def _random_actions(self, dataset: Windows, windows: Sequence[Window], draw: int) -> Tensor:
         domain, frames = dataset.domain, self._spec.model.frames
@@ -94,14 +105,12 @@ class Evaluator:
         """A window meets the same noise under all actions, so `delta_psnr` is 0 for a model that ignores them."""
         draws = Draws([generator("rollout", window.id) for window in windows], self._device)
         prompt, truth, options = latents[:, : self._prompt], latents if forced else None, self._spec.model.sampling
-        return self._decode(
-            roll_out(self._model, prompt, actions, dataset.number, draws, options, truth, self._report.pulse)
-        )
+        return self._decode(roll_out(self._model, prompt, actions, dataset.number, draws, options, truth, self._pulse))
 
     def _decode(self, latents: Tensor) -> Tensor:
         return self._codec.decode(latents.flatten(0, 1)).unflatten(0, latents.shape[:2])
 
-    def _write_sample(self, dataset: Windows, window: Window, name: str) -> None:
+    def _write_sample(self, dataset: Windows, window: Window, name: str, gallery: Gallery) -> None:
         latents, actions = (tensor.to(self._device) for tensor in dataset.read([window]))
         truth = self._decode(latents)[0]
         rollout = torch.cat([truth[: self._prompt], self._predict(dataset, [window], latents, actions, False)[0]])
@@ -110,6 +119,4 @@ class Evaluator:
         divider[self._prompt :] = (230, 80, 30)
         what = "latents" if isinstance(self._codec, Undecoded) else "frames"
         caption = f"{window.id}: true {what} on the left, the rollout on the right; the bar is grey during the prompt"
-        write_video(
-            self._report.sample(name, caption), np.concatenate([left, divider, right], 2), dataset.domain.frame_rate
-        )
+        write_video(gallery.sample(name, caption), np.concatenate([left, divider, right], 2), dataset.domain.frame_rate)

@@ -1,0 +1,39 @@
+"""Samples from a run's own ranks, between two steps."""
+
+from __future__ import annotations
+
+import traceback
+
+import torch
+
+from dalsegno.documents import storable
+from dalsegno.journal import Noted, Rendered
+
+from .building import build_empty, seed_torch
+from .reporting import Reporter
+from .scores import Gallery
+from .setup import Training
+from .world import World
+
+
+def render(training: Training, world: World, reporter: Reporter) -> None:
+    """The ranks share the samples. Each draws from a second, plain model, so nothing that trains is touched."""
+    method, stepper = training.method, training.stepper
+    step, which, state = stepper.progress.step, method.spec.evaluation.weights, stepper.optimizer.state()
+    numbers = range(world.rank, method.spec.samples.count, world.size)
+    parts = {name: state.get(f"ema/{which}/{name}", shard).local for name, shard in state.items() if "/" not in name}
+    weights = {name: tensor for name, tensor in training.replica.whole(parts) if numbers}
+    if numbers:
+        gallery = Gallery(training.workspace.samples(step), reporter.pulse)
+        try:
+            model = build_empty(method)
+            model.load_state_dict(weights, assign=True)  # which copies nothing
+            seed_torch(0, method.device)
+            with torch.no_grad():
+                method.render(model.to(method.device).eval(), training.corpus, gallery, numbers)
+        except Exception as error:  # such as running out of memory; samples are not worth a run
+            traceback.print_exc()
+            reporter.write(Noted(message=storable(f"step {step}: rank {world.rank} rendered no samples: {error}")))
+        else:
+            reporter.write(Rendered(step=step, samples=gallery.samples))
+    world.barrier()

@@ -1,0 +1,75 @@
+"""What `generate` and `embed` work through when they are given many things at once."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from dalsegno.errors import DalSegnoError
+from dalsegno.locations import absolute
+from dalsegno.spec.options import from_text
+from dalsegno.spec.run import Request
+
+from .data.tables import TABLE_SUFFIXES, read_table
+from .media.audio import find_audio
+
+OUT = "out"
+AUDIO_COLUMNS = ("audio", "path", "file")
+
+
+class Order(NamedTuple):
+    where: str
+    options: Request
+    name: str  # of its file, in the output folder
+
+
+def audio_files(given: Path) -> list[Path]:
+    """Of a file, a folder or a manifest."""
+    if given.suffix.lower() not in TABLE_SUFFIXES or given.is_dir():
+        return list(find_audio(given))
+    files = []
+    for line, cells in read_table(given, given.name, AUDIO_COLUMNS):
+        if (path := next((cells[column] for column in AUDIO_COLUMNS if column in cells), None)) is None:
+            raise DalSegnoError(f"{given.name}, line {line}: it names no {' or '.join(AUDIO_COLUMNS)}")
+        files.append(_beside(given, str(path)))
+    return files
+
+
+def read_orders(manifest: Path, section: type[Request], defaults: Mapping[str, str]) -> list[Order]:
+    """A row's cells override `defaults`. Its file is named by its `out`, or else by its number."""
+    orders: dict[str, Order] = {}
+    for number, (line, cells) in enumerate(read_table(manifest, manifest.name, [*section.model_fields, OUT]), start=1):
+        where = f"{manifest.name}, line {line}"
+        name = _file_name(str(cells.pop(OUT, f"{number:04d}")), section.suffix, where)
+        if name.casefold() in orders:
+            raise DalSegnoError(f"{where}: '{name}' is also the file of {orders[name.casefold()].where}")
+        values = {field: _option(section, field, cell, manifest) for field, cell in cells.items()}
+        options = from_text(section, {**defaults, **values}, partial("{}: {}".format, where))
+        orders[name.casefold()] = Order(where, options, name)
+    if not orders:
+        raise DalSegnoError(f"the manifest '{manifest}' has no rows")
+    return list(orders.values())
+
+
+def _beside(manifest: Path, cell: str) -> Path:
+    return Path(absolute(cell.replace("\\", "/"), manifest.absolute().parent))
+
+
+def _file_name(cell: str, suffix: str, where: str) -> str:
+    path = PurePosixPath(cell.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts or not path.name or "\0" in cell:
+        raise DalSegnoError(f"{where}: {OUT} should name a file inside the output folder, not '{cell}'")
+    return str(path) if path.suffix[1:2].isalpha() else f"{path}{suffix}"
+
+
+def _option(section: type[Request], field: str, cell: Any, manifest: Path) -> Any:
+    if not isinstance(cell, str) or field not in section.model_fields:
+        return cell
+    if field in section.paths and os.path.exists(path := _beside(manifest, cell)):  # noqa: PTH110 - a long text is no error
+        return str(path)
+    is_number = "float" in str(section.model_fields[field].annotation)
+    return cell.replace(",", ".") if is_number and re.fullmatch(r"-?\d+,\d+", cell) else cell
