@@ -79,3 +79,10 @@ def test_revoking_the_submitters_token_does_not_disturb_the_run(api, node):
     node.save(f"{run_id}-1", 100)
     node.finish(f"{run_id}-1")
     assert (api.run(run_id)["state"], api.get("/evaluations")["items"][0]["owner"]) == ("succeeded", "ci")
+
+
+def test_the_cookie_changes_nothing_without_a_header_that_only_our_pages_can_send(api):
+    run_id, cookie = api.submit(), {"Authorization": "", "Cookie": "dalsegno_token=admin"}
+    assert api.call("GET", "/me", headers=cookie) == {"name": "admin", "role": "admin"}
+    api.call("POST", f"/runs/{run_id}/cancel", 403, headers=cookie)
+    api.call("POST", f"/runs/{run_id}/cancel", headers=cookie | {"X-Requested-With": "dalsegno"})

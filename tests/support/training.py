@@ -62,9 +62,9 @@ def train(out, *layers, ranks=1, device="cpu", stop_requested=lambda: False):
     """Train the spec that the layers merge into, resuming from `out` if it holds a run."""
     document = merge(*layers, {"resources": {"processes_per_node": ranks, "device": device}})
     if ranks == 1:
-        _train(document, out, stop_requested)
+        train_in_rank(document, out, stop_requested)
     else:
-        on_ranks(ranks, _train, document, out)
+        on_ranks(ranks, train_in_rank, document, out)
     return Trained(out)
 
 
@@ -135,7 +135,7 @@ def _as_rank(environment, function, arguments):
     function(*arguments)
 
 
-def _train(document, out, stop_requested=lambda: False):
+def train_in_rank(document, out, stop_requested=lambda: False):
     from dalsegno.training.alone import train_alone
 
     train_alone(resolved(document), out, read_settings(), stop_requested)

@@ -80,6 +80,17 @@ def test_a_resume_onto_other_ranks_stays_on_the_curve(runs, method, tmp_path):
         assert_same_curves(resume_from_step_10(spec, whole, tmp_path / str(number), ranks=1), whole)
 
 
+@pytest.mark.parametrize(("ranks", "parallel"), [(1, "ddp"), (3, "fsdp")])
+def test_a_fork_is_bit_equal_to_its_parent_even_as_it_renders_and_debugs(runs, method, ranks, parallel, tmp_path):
+    for number, (_, whole) in enumerate(runs(method, ranks, parallel)):
+        changes = {"samples": {"every_steps": 15, "count": 2}, "evaluation": {"weights": "slow"}}
+        fork = {"fork_from": str(whole.checkpoints[10]), "train": {"debug": True}}
+        forked = train(tmp_path / str(number), fork, changes, ranks=ranks)
+        assert forked.series("train/loss") == {n: loss for n, loss in whole.series("train/loss").items() if n > 10}
+        torch.testing.assert_close(forked.tensors(20), whole.tensors(20), rtol=0, atol=0)
+        assert len({path.stem for path in forked.out.glob("samples/step-00000015/*") if path.stat().st_size}) == 2
+
+
 def test_an_evaluation_gives_declared_scores_and_a_checkpoint_passes_against_its_own_export(runs, method, tmp_path):
     """The export is evaluated afresh, so this also shows that scores repeat."""
     for number, (spec, whole) in enumerate(runs(method, 1, "ddp")):

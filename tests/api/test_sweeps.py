@@ -1,0 +1,47 @@
+from support.nodes import SPEC
+
+GRID = {"optimizer.lr": [1e-4, 3e-4], "seed": [0, 1, 2]}
+
+
+def sweep(api, status=201, path="/sweeps", headers=None, **body):
+    return api.call("POST", path, status, json={"spec": SPEC, "grid": GRID} | body, headers=headers)
+
+
+def test_a_sweep_is_a_tagged_run_for_each_combination(api):
+    made = sweep(api, spec=SPEC | {"name": "base", "tags": ["mine"]})
+    listed = api.get("/runs", tag=made["tag"], sort="created")["items"]
+    assert [(run["spec"]["optimizer"]["lr"], run["spec"]["seed"]) for run in listed] == [
+        (lr, seed) for lr in GRID["optimizer.lr"] for seed in GRID["seed"]
+    ]
+    assert (listed[0]["name"], listed[0]["tags"]) == ("base lr=0.0001 seed=0", ["mine", made["tag"]])
+
+
+def test_one_bad_combination_or_a_dry_run_queues_nothing(api):
+    [error] = sweep(api, 422, grid={"train.micro_batches": [4, 1], "resources.processes_per_node": [1, 2]})["errors"]
+    assert error["field"] == "train.micro_batches"
+    assert "micro_batches=1 processes_per_node=2" in error["message"]
+    assert sweep(api, 422, grid={"seed": list(range(40)), "train.steps": [9] * 40})["errors"][0]["field"] == "grid"
+    assert sweep(api, 422, grid={"method.x": [1]})["errors"][0]["field"] == "method.x"
+    assert len(sweep(api, 200, "/sweeps?dry_run=true")["runs"]) == 6
+    assert api.get("/runs")["items"] == []
+
+
+def test_an_idempotency_key_gives_the_same_sweep_and_no_other(api):
+    key = {"Idempotency-Key": "nightly"}
+    first, again = sweep(api, headers=key), sweep(api, 200, headers=key)
+    assert [run["id"] for run in again["runs"]] == [run["id"] for run in first["runs"]]
+    for rates in ([1e-4], [1e-4, 3e-4, 1e-3]):
+        sweep(api, 409, headers=key, grid=GRID | {"optimizer.lr": rates})
+    assert len(api.get("/runs")["items"]) == 6
+
+
+def test_cancelling_a_tag_stops_its_runs_and_no_others(api, node):
+    sweep(api, tag="a/b c")
+    other = api.submit()
+    node.work()
+    assert len(api.call("POST", "/runs/cancel", json={"tag": "a/b c"})["items"]) == 6
+    for attempt in node.beat():
+        node.finish(attempt, "aborted")
+    assert [run["id"] for run in api.get("/runs")["items"] if run["state"] != "cancelled"] == [other]
+    assert api.call("POST", "/runs/cancel", json={"tag": "a/b c"})["items"] == []
+    api.call("POST", "/runs/cancel", 404, json={"tag": "unknown"})
