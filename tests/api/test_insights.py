@@ -79,7 +79,8 @@ def test_a_preparation_takes_what_is_free_and_gives_way_to_a_run(api):
     for node in (a, b):
         assert node.beat() == {f"{job}-1": "stop"}
         node.finish(f"{job}-1", "stopped")
-    api.tick()
+    for _ in range(2):
+        api.tick()
     assert api.run(run_id)["state"] == "starting"
     shapes = [(len(one["nodes"]), one["processes_per_node"]) for one in api.get(f"/preparations/{job}")["attempts"]]
     assert shapes == [(2, 2), (1, 2)]

@@ -1,4 +1,5 @@
 import math
+from itertools import pairwise
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -62,5 +63,5 @@ def test_a_sparkline_is_short_even_and_ends_at_the_newest_point(count, every, at
     kept = sparklines.values(line)
     assert min(count, sparklines.POINTS // 2) <= len(kept) <= sparklines.POINTS
     assert (kept[0], kept[-1]) == (steps[0], steps[-1])
-    assert len({after - before for before, after in zip(kept, kept[1:-1], strict=False)}) <= 1
+    assert len({after - before for before, after in pairwise(kept[:-1])}) <= 1
     assert math.isnan(sparklines.values(sparklines.extended(line, [10**6], [math.inf]))[-1])

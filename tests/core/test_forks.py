@@ -4,7 +4,12 @@ from dalsegno.documents import merge
 from dalsegno.errors import SpecError
 from dalsegno.spec import METHODS, Parent, rates_at_join, resolve, resolve_fork, spec_class
 
-BASE = {"method": "audio_ssl", "data": {"train": "/data/music"}, "train": {"steps": 100}}
+BASE = {
+    "method": "audio_ssl",
+    "data": {"train": "/data/music"},
+    "train": {"steps": 100},
+    "objective": {"momentum": 0.9},
+}
 
 
 def parent(*layers, step=40):
@@ -78,6 +83,8 @@ def test_dropout_may_change_and_a_new_mixture_is_allowed_with_a_warning():
 
 
 def test_a_value_that_followed_from_another_goes_on_following_it():
-    theirs = Parent(resolve(BASE | {"method": "composer", "optimizer": {"lr_factor": 1}}).spec, 40, 100)
+    theirs = Parent(
+        resolve(BASE | {"method": "composer", "objective": {}, "optimizer": {"lr_factor": 1}}).spec, 40, 100
+    )
     assert fork({"optimizer": {"lr_factor": 2}}, theirs).spec.optimizer.lr == 2 * theirs.spec.optimizer.lr
     assert fork({"checkpoint": {"best_by": "val/loss"}}).spec.checkpoint.best_is == "lowest"
