@@ -36,7 +36,7 @@ class Settings(BaseSettings):
     cache_dir: Path = Path()
     """Folder for downloaded and prepared data. Default: in the home folder."""
     cache_gb: float = Field(100, gt=0)
-    """Bound on the data downloaded from S3 that a node keeps, in GB."""
+    """Bound in GB on the blocks of S3 data that a node keeps, and the same again on its copies of models."""
     tracker_dir: Path = Path()
     """Where a node's trackers write; TensorBoard's files go to `tensorboard` in it. Default: in the home folder."""
     lease_seconds: float = Field(60, ge=2)

@@ -32,7 +32,7 @@ def audio_files(given: Path) -> list[Path]:
     if given.suffix.lower() not in TABLE_SUFFIXES or given.is_dir():
         return list(find_audio(given))
     files = []
-    for line, cells in read_table(given, given.name, AUDIO_COLUMNS):
+    for line, cells in read_table(given.read_bytes(), given.name, AUDIO_COLUMNS):
         if (path := next((cells[column] for column in AUDIO_COLUMNS if column in cells), None)) is None:
             raise DalSegnoError(f"{given.name}, line {line}: it names no {' or '.join(AUDIO_COLUMNS)}")
         files.append(_beside(given, str(path)))
@@ -42,7 +42,9 @@ def audio_files(given: Path) -> list[Path]:
 def read_orders(manifest: Path, section: type[Request], defaults: Mapping[str, str]) -> list[Order]:
     """A row's cells override `defaults`. Its file is named by its `out`, or else by its number."""
     orders: dict[str, Order] = {}
-    for number, (line, cells) in enumerate(read_table(manifest, manifest.name, [*section.model_fields, OUT]), start=1):
+    for number, (line, cells) in enumerate(
+        read_table(manifest.read_bytes(), manifest.name, [*section.model_fields, OUT]), start=1
+    ):
         where = f"{manifest.name}, line {line}"
         name = _file_name(str(cells.pop(OUT, f"{number:04d}")), section.suffix, where)
         if name.casefold() in orders:

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import wait
@@ -139,3 +140,14 @@ def train_in_rank(document, out, stop_requested=lambda: False):
     from dalsegno.training.alone import train_alone
 
     train_alone(resolved(document), out, read_settings(), stop_requested)
+
+
+def train_with_rank_1_held_up(part, seconds, document, out):
+    """For `on_ranks`: each of its audio_ssl micro-batches takes that much longer in `data` or in `compute`."""
+    from dalsegno.training.methods.audio_ssl import data, method
+
+    kind, name = {"data": (data.Crops, "load"), "compute": (method.AudioSsl, "sums")}[part]
+    real = getattr(kind, name)
+    if os.environ["RANK"] == "1":
+        setattr(kind, name, lambda *arguments: time.sleep(seconds) or real(*arguments))
+    train_in_rank(document, out)
