@@ -53,7 +53,7 @@ def register(session: Session, message: Registration) -> None:
     if message.version != dalsegno.__version__:
         raise Conflict(f"the worker has version {message.version} and the API {dalsegno.__version__}; make them equal")
     node = session.get(Node, message.node) or Node(name=message.node)
-    for column in ("boot", "address", "slots", "gpus", "gpu_model"):
+    for column in ("boot", "address", "slots", "gpus", "gpu_model", "gpu_gb", "memory_gb"):
         setattr(node, column, getattr(message, column))
     node.state, node.renewed, node.seen_at = "ready", session.get_one(Clock, 1).uptime, now()
     session.add(node)

@@ -17,7 +17,7 @@ from dalsegno.schemas import DryRun, Error, ForkPoint, Join, NewPreparation
 from dalsegno.spec import Origin, Parent, Resolved, rates_at_join, resolve, resolve_fork, restore
 from dalsegno.store import StoreUnavailable, open_store
 
-from . import checkpoints, evaluations, jobs, metrics
+from . import checkpoints, evaluations, jobs, metrics, sizing
 from .database import Database
 from .refusals import NotFound
 from .states import move, note
@@ -28,6 +28,7 @@ class Examined(NamedTuple):
     resolved: Resolved
     parent_id: str | None  # the checkpoint that `fork_from` refers to, or else `init_from`
     parent: Parent | None = None  # of a fork
+    memory_gb: float = 0
 
     def dry_run(self) -> DryRun:
         spec, join = self.resolved.spec, None
@@ -39,6 +40,7 @@ class Examined(NamedTuple):
             warnings=list(map(str, self.resolved.warnings)),
             parameters=spec.parameter_count(),
             global_batch=spec.train.micro_batches * spec.train.micro_batch_size,
+            memory_gb=self.memory_gb,
             join=join,
         )
 
@@ -50,7 +52,9 @@ def examine(database: Database, document: Any, roots: Sequence[str] | None) -> E
     spec, warnings = examined.resolved
     jobs.refuse_outside(jobs.paths_to_check("run", spec), roots)
     with database.reading() as session:
-        return examined._replace(resolved=Resolved(evaluations.with_resolved_baseline(session, spec), warnings))
+        memory_gb, shortages = sizing.size_up(session, spec)
+        resolved = Resolved(evaluations.with_resolved_baseline(session, spec), [*warnings, *shortages])
+    return examined._replace(resolved=resolved, memory_gb=memory_gb)
 
 
 def _examine_new(database: Database, document: Any, roots: Sequence[str] | None) -> Examined:

@@ -107,6 +107,8 @@ class Node(Base):
     slots: Mapped[int]
     gpus: Mapped[int]
     gpu_model: Mapped[str | None]
+    gpu_gb: Mapped[float]
+    memory_gb: Mapped[float]
     state: Mapped[Literal["ready", "leaving", "offline"]]
     draining: Mapped[bool] = mapped_column(default=False)
     renewed: Mapped[float]  # on the clock above

@@ -135,7 +135,7 @@ class BatchItem(BaseModel):
 
     @property
     def crop(self) -> str:
-        return "whole" if self.offset is None else f"{self.offset:g} + {self.length or 0:g} {self.unit}"
+        return "whole" if self.offset is None else f"{self.offset:.10g} + {self.length or 0:.10g} {self.unit}"
 
 
 class Preparing(Stamped):

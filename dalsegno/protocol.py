@@ -28,6 +28,8 @@ class Registration(Sender):
     slots: Annotated[int, Field(ge=0, le=4096)]
     gpus: Annotated[int, Field(ge=0, le=4096)]
     gpu_model: str | None = None
+    gpu_gb: float = 0  # of the smallest; 0 is unknown
+    memory_gb: float = 0
 
 
 class Welcome(BaseModel):

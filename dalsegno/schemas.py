@@ -143,6 +143,7 @@ class DryRun(BaseModel):
     warnings: list[str]
     parameters: int | None
     global_batch: int
+    memory_gb: float  # an estimate, for each device
     join: Join | None = None
 
 

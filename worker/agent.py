@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import suppress
 
+import psutil
 from filelock import FileLock, Timeout
 
 import dalsegno
@@ -91,6 +92,8 @@ class Agent:
 
     def _register(self) -> protocol.Welcome:
         about = {"address": self._address, "slots": self._slots, "gpus": len(self._gpus)}
+        about["gpu_gb"] = min((gpu.gb for gpu in self._gpus), default=0)
+        about["memory_gb"] = psutil.virtual_memory().total / 1e9
         model = self._gpus[0].model if self._gpus else None
         reply = self._link.send(
             "register", protocol.Registration, 30, version=dalsegno.__version__, gpu_model=model, **about

@@ -15,6 +15,7 @@ import pynvml
 class Gpu(NamedTuple):
     uuid: str
     model: str
+    gb: float
     handle: Any
 
 
@@ -23,10 +24,17 @@ def discover() -> list[Gpu]:
     try:
         pynvml.nvmlInit()
         handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-        gpus = [Gpu(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), handle) for handle in handles]
+        gpus = list(map(_describe, handles))
     except pynvml.NVMLError:
         return []
     return visible(gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def _describe(handle: Any) -> Gpu:
+    gb = 0.0  # for a GPU that has no memory of its own to report
+    with suppress(pynvml.NVMLError):
+        gb = pynvml.nvmlDeviceGetMemoryInfo(handle).total / 1e9
+    return Gpu(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), gb, handle)
 
 
 def visible(gpus: Sequence[Gpu], listed: str | None) -> list[Gpu]:

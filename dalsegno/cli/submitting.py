@@ -98,7 +98,7 @@ def _single(spec: dict[str, Any], tag: str | None, dry_run: bool, as_json: bool)
 
 def _summary(plan: schemas.DryRun) -> list[str]:
     size = f"{plan.parameters:,} parameters, " if plan.parameters else ""
-    lines = [f"{size}{plan.global_batch:,} examples a step"]
+    lines = [f"{size}{plan.global_batch:,} examples a step, about {plan.memory_gb:,.1f} GB a device"]
     if join := plan.join:
         after = "set by the length of an epoch" if join.lr_after is None else f"{join.lr_after:.3g}"
         lines.append(f"learning rate: {join.lr_before:.3g} at step {join.step}, then {after} at step {join.step + 1}")

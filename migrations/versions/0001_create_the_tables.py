@@ -102,6 +102,8 @@ def upgrade() -> None:
         sa.Column("slots", sa.BigInteger(), nullable=False),
         sa.Column("gpus", sa.BigInteger(), nullable=False),
         sa.Column("gpu_model", sa.Text(), nullable=True),
+        sa.Column("gpu_gb", sa.Double(), nullable=False),
+        sa.Column("memory_gb", sa.Double(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("draining", sa.Boolean(), nullable=False),
         sa.Column("renewed", sa.Double(), nullable=False),

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from dalsegno.documents import merge
-from support.nodes import SPEC
+from support.nodes import SPEC, PretendNode
 from support.reference import case_folder
 
 
@@ -103,3 +103,19 @@ def test_methods_describe_themselves(api):
         assert method["scores"]
         assert method["schema"]["$defs"]["Resources"]["properties"]["nodes"]["description"]
     assert "did you mean 'audio_ssl'" in api.get("/methods/audio-ssl", 404)["detail"]
+
+
+def test_the_dry_run_estimates_memory_and_warns_when_no_device_has_it(api):
+    def plan(*layers):
+        large = {"method": "audio_diffusion", "preset": "large", "data": {"train": "/data/music"}}
+        return api.call("POST", "/runs?dry_run=true", json=merge(large, *layers))
+
+    def is_short(found):
+        return any("a rank needs about" in warning for warning in found["warnings"])
+
+    alone = {"resources": {"nodes": 1, "processes_per_node": 1}}
+    assert not is_short(plan(alone))
+    PretendNode(api, "small", gpus=8, gpu_gb=8)
+    assert is_short(plan(alone))
+    PretendNode(api, "large", gpus=8, gpu_gb=plan(alone)["memory_gb"] + 1)
+    assert not is_short(plan(alone))

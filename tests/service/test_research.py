@@ -37,7 +37,8 @@ def test_a_live_run_is_heard_traced_and_explained_and_stays_on_its_curve(week, a
     listed = reply(cluster, "batch", run_id, 2)["items"]  # while the run holds both slots
     log = cluster.command("logs", run_id).stdout
     assert len(listed) == 8
-    assert all(f"step 2, micro-batch {one['slot']}: audio/{one['example']} {one['offset']:g} " in log for one in listed)
+    for one in listed:
+        assert f"step 2, micro-batch {one['slot']}: tracks/{one['example']} {one['offset']:.10g} + " in log
 
     cluster.spawn("profile", "profile", run_id, "--steps", "2", "--out", str(tmp_path / "trace"))
     until(lambda: list(cluster.folder.glob("a/nodes/a/attempts/*/profile.json")), "the request to reach the node")
@@ -75,9 +76,9 @@ def test_a_fork_is_its_parent_and_a_finished_run_can_be_extended_and_used(week, 
     assert list(rates) == list(range(1, 46))
     assert f"{rates[40]:.3g} at step 40, then {rates[41]:.3g} at step 41" in plan
 
-    folder = cluster.spec()["data"]["train"]
+    manifest = cluster.spec()["data"]["train"]
     (tmp_path / "broken.wav").write_text("no audio")
-    words = ("embed", f"{extended}:latest", tmp_path / "broken.wav", folder, "--out", tmp_path / "all.npz")
+    words = ("embed", f"{extended}:latest", tmp_path / "broken.wav", manifest, "--out", tmp_path / "all.npz")
     assert "broken.wav" in cluster.command(*words, status=1).stderr
     monkeypatch.setenv("DALSEGNO_URL", cluster.url)
     monkeypatch.setenv("DALSEGNO_TOKEN", TOKEN)

@@ -9,8 +9,8 @@ SPEC = {"method": "audio_ssl", "data": {"train": "/data/music"}, "train": {"step
 
 
 class PretendNode:
-    def __init__(self, api, name="a", slots=4, gpus=0):
-        self.api, self.name, self._devices = api, name, {"slots": slots, "gpus": gpus}
+    def __init__(self, api, name="a", slots=4, gpus=0, **about):
+        self.api, self.name, self._devices = api, name, {"slots": slots, "gpus": gpus, **about}
         self.boot()
 
     def boot(self):

@@ -20,7 +20,7 @@ def three_gpus(monkeypatch):
         "nvmlDeviceGetHandleByIndex": lambda index: index,
         "nvmlDeviceGetUUID": lambda handle: f"GPU-{'abc'[handle] * 4}",
         "nvmlDeviceGetName": lambda handle: "H100",
-        "nvmlDeviceGetMemoryInfo": lambda handle: SimpleNamespace(used=handle * 1e9),
+        "nvmlDeviceGetMemoryInfo": lambda handle: SimpleNamespace(used=handle * 1e9, total=80e9),
         "nvmlDeviceGetUtilizationRates": lambda handle: SimpleNamespace(gpu=50 * handle),
     }.items():
         monkeypatch.setattr(pynvml, name, answer)
