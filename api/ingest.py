@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from sqlalchemy import insert, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dalsegno import journal
 from dalsegno.documents import storable
 from dalsegno.protocol import Chunk, Part, Shipment, checkpoint_key
 
-from . import attempts, checkpoints, evaluations, metrics, webhooks
+from . import attempts, checkpoints, evaluations, logs, metrics, webhooks
 from .refusals import Conflict
 from .states import move, note
-from .tables import Attempt, Checkpoint, Job, LogLine, Stream, new_id
+from .tables import Attempt, Checkpoint, Job, Stream, new_id
 
 
 def take_shipment(session: Session, attempt_id: str, shipment: Shipment) -> None:
@@ -98,7 +98,7 @@ class _Intake:
         if self._points:
             metrics.append(self._session, self._job, self._points, by_trainer=True)
         if self._lines:
-            self._session.connection().execute(insert(LogLine), self._lines)
+            logs.append(self._session, self._job, self._lines)
 
     def _add_points(self, step: int, values: dict[str, float]) -> None:
         for name, value in values.items():

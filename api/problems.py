@@ -64,14 +64,17 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and ("\0" in scope["path"] or b"%00" in scope["query_string"]):
             return await problem(400, "the URL holds a NUL character")(scope, receive, send)
-        received = 0
+        too_large, received = f"a request may hold at most {MAX_BODY >> 20} MiB", 0
+        declared = dict(scope.get("headers", ())).get(b"content-length", b"")
+        if declared.isdigit() and int(declared) > MAX_BODY:
+            return await problem(413, too_large)(scope, receive, send)
 
         async def counted() -> Message:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
             if received > MAX_BODY:
-                raise HTTPException(413, f"a request may hold at most {MAX_BODY >> 20} MiB")
+                raise HTTPException(413, too_large)
             return message
 
         return await self._app(scope, counted, send)

@@ -162,6 +162,7 @@ class Job(Base):
     trainable_parameters: Mapped[int | None]
     data: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     revision: Mapped[int] = mapped_column(default=0)  # of its metrics
+    log_size: Mapped[int] = mapped_column(default=0)
     sparkline: Mapped[list[Any]] = mapped_column(default=list)
     scores: Mapped[dict[str, Any]] = mapped_column(default=dict)
     scored_step: Mapped[int] = mapped_column(default=0)

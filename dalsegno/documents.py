@@ -7,17 +7,20 @@ import io
 import json
 import re
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from .errors import DalSegnoError, Problem, SpecError
 
 MAX_DEPTH = 32
-MAX_VALUES = 100_000  # counted with aliases expanded
+MAX_VALUES, MAX_TEXT = 100_000, 16 << 20  # counted with aliases expanded
+_TOO_LARGE = f"more than {MAX_VALUES:,} values or {MAX_TEXT >> 20} MiB of text, or more than {MAX_DEPTH} deep"
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -40,11 +43,23 @@ def decode(raw: bytes, name: str) -> str:
         raise DalSegnoError(f"{name}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
 
 
-class _DatesAreText(SafeConstructor):
-    pass
+class _Constructor(SafeConstructor):
+    def construct_document(self, node: Node) -> Any:
+        """It is weighed first, since `<<` copies what its aliases stand for."""
+        weights: dict[int, int] = {}
+
+        def values_in(node: Node) -> int:
+            if id(node) not in weights:
+                inner = [] if isinstance(node, ScalarNode) else node.value
+                weights[id(node)] = 1 + sum(map(values_in, chain(*inner) if isinstance(node, MappingNode) else inner))
+            return weights[id(node)]
+
+        if values_in(node) > MAX_VALUES:
+            raise ValueError(_TOO_LARGE)
+        return super().construct_document(node)
 
 
-_DatesAreText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
 def parse(text: str, name: str) -> Any:
@@ -54,7 +69,7 @@ def parse(text: str, name: str) -> Any:
             value = json.loads(text, object_pairs_hook=_without_repeats)
         except json.JSONDecodeError:
             yaml = YAML(typ="safe", pure=True)
-            yaml.Constructor = _DatesAreText
+            yaml.Constructor = _Constructor
             value = yaml.load(text)
     except MarkedYAMLError as error:
         where = f"{name}, line {error.problem_mark.line + 1}" if error.problem_mark else name
@@ -176,13 +191,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def plain(root: Any) -> Any:
     """A copy made of JSON's types alone, within the limits on size and depth."""
-    budget = MAX_VALUES
+    values = characters = 0
 
     def copy(value: Any, path: tuple[str, ...]) -> Any:
-        nonlocal budget
-        budget -= 1
-        if budget < 0 or len(path) > MAX_DEPTH:
-            raise SpecError(Problem("", f"more than {MAX_VALUES:,} values, or more than {MAX_DEPTH} deep"))
+        nonlocal values, characters
+        values, characters = values + 1, characters + (len(value) if isinstance(value, str) else 0)
+        if values > MAX_VALUES or characters > MAX_TEXT or len(path) > MAX_DEPTH:
+            raise SpecError(Problem("", _TOO_LARGE))
+        if isinstance(value, int) and value.bit_length() > 64:
+            raise SpecError(Problem(".".join(path), "this number is too large; if it is text, put it in quotes"))
         if isinstance(value, dict):
             return {copy(str(key), path): copy(item, (*path, str(key))) for key, item in value.items()}
         if isinstance(value, list):

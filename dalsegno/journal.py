@@ -294,6 +294,9 @@ class Failed(Stamped):
     rank: int | None = None
 
 
+LINE_OVERHEAD = 100  # about the bytes that a line costs besides its text, to send or to store
+
+
 class Logged(Stamped):
     """A line of output, which the worker reads from a log file."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
-from pydantic import AwareDatetime, BaseModel, Field, HttpUrl
+from pydantic import AwareDatetime, BaseModel, FailFast, Field, HttpUrl
 
 from .journal import BatchItem, Check, DataReport, JobKind, SampleFile, ScoreValue, SkippedFile, Verdict
 from .nonfinite import Number
@@ -188,8 +188,8 @@ class Metrics(BaseModel):
 
 
 class NewPoints(BaseModel, extra="forbid"):
-    steps: list[Step]
-    values: list[Number]
+    steps: Annotated[list[Step], FailFast()]  # or a million bad ones would make a million errors
+    values: Annotated[list[Number], FailFast()]
 
 
 class NewMetrics(BaseModel, extra="forbid"):

@@ -9,11 +9,10 @@ from collections.abc import Callable
 from dalsegno.journal import Logged, OnDisk, Record, Workspace, read_record
 from dalsegno.protocol import Chunk, Launch
 
-from .tailing import Tail
+from .tailing import LogTail, Tail
 from .torchrun import launcher_log, local_ranks
 
 INTERVAL = 0.25  # seconds
-LONGEST_LOG_LINE = 16 << 10
 SHIPMENT_BYTES = 2 << 20
 
 
@@ -29,8 +28,8 @@ class Shipper:
         self._send, self._on_files, self._node_rank = send, on_files, launch.node_rank
         ranks = local_ranks(launch)
         self._journals = {rank: Tail(workspace.journal(rank)) for rank in ranks}
-        self._logs: dict[int | None, Tail] = {rank: Tail(workspace.log(rank), LONGEST_LOG_LINE) for rank in ranks}
-        self._logs[None] = Tail(launcher_log(workspace), LONGEST_LOG_LINE)
+        self._logs: dict[int | None, LogTail] = {rank: LogTail(workspace.log(rank)) for rank in ranks}
+        self._logs[None] = LogTail(launcher_log(workspace))
         self._own: deque[Record] = deque(maxlen=10_000)
         self._sent: Counter[str] = Counter()
         self._closing = threading.Event()
@@ -62,7 +61,7 @@ class Shipper:
         for rank, journal in self._journals.items():
             streams.append((f"journal-{rank}", rank, list(map(read_record, journal.lines(budget)))))
         for source, log in self._logs.items():
-            lines = [Logged(text=line.decode(errors="replace")) for line in log.lines(budget, final=final)]
+            lines = [Logged(text=line) for line in log.lines(budget, final=final)]
             streams.append((f"log-{node}-{source}", source, [*lines]))
         streams.append((f"worker-{node}", None, [self._own.popleft() for _ in range(len(self._own))]))
 

@@ -16,6 +16,7 @@ from ..tables import Event, LogLine
 from .inputs import MEMBER, VIEWER, Paging, TheService, whole_number
 
 router = APIRouter(dependencies=[VIEWER])
+MOST_POINTS = 1_000_000
 Bounded = Annotated[int | None, Query(ge=0, le=2**53)]
 
 
@@ -42,9 +43,11 @@ def add_metrics(service: TheService, run_id: str, body: schemas.NewMetrics) -> s
         if len(points.steps) != len(points.values):
             raise SpecError(Problem(f"series.{name}", f"{len(points.steps)} steps, but {len(points.values)} values"))
     columns = {name: (points.steps, points.values) for name, points in body.series.items()}
+    if (count := sum(len(steps) for steps, _ in columns.values())) > MOST_POINTS:
+        raise SpecError(Problem("series", f"a request may hold {MOST_POINTS:,} points; send these in parts"))
     with service.database.recording() as session:
         metrics.append(session, jobs.find(session, "run", run_id, lock=True), columns, by_trainer=False)
-    return schemas.Written(points=sum(len(steps) for steps, _ in columns.values()))
+    return schemas.Written(points=count)
 
 
 def _add_logs_and_events(kind: JobKind) -> None:

@@ -15,6 +15,8 @@ from .options import PathKind, path_fields, validate
 from .registry import METHODS, spec_class
 from .run import RunSpec
 
+MOST_WEIGHTS = 10**12
+
 
 class Origin(NamedTuple):
     """What the model in `init_from` says of itself."""
@@ -52,6 +54,10 @@ def resolve(document: Any, origin: Origin | None = None) -> Resolved:
         raise SpecError(*(Problem(_as_written(document, field), text) for field, text in error.problems)) from None
     if problems := [*spec.problems(), *(_contradictions(spec, origin) if origin else [])]:
         raise SpecError(*problems)
+    if (weights := spec.workload().weights) > MOST_WEIGHTS:
+        raise SpecError(
+            Problem("model", f"it has about {weights:.2g} weights, and a model may have {MOST_WEIGHTS:.0g}")
+        )
     spec = validate(kind, merge(spec.model_dump(mode="json"), spec.derived()))
 
     warnings = list(spec.warnings())

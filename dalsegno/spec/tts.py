@@ -129,7 +129,7 @@ class SpeechOptimizer(Optimizer):
 class SpeechTrain(Train):
     micro_batch_size: Annotated[int, Field(ge=1, le=65536)] = 64
     """Most clips in a micro-batch; the two budgets usually bind first."""
-    micro_batch_seconds: Positive = 30.0
+    micro_batch_seconds: Annotated[float, Field(gt=0, le=86_400)] = 30.0
     """Most audio in a micro-batch, padding included. A longer clip is skipped and listed."""
     micro_batch_tokens: Count = 2048
     """Most text tokens and patches in a micro-batch, padding included. A longer clip is skipped and listed."""

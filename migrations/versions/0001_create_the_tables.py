@@ -73,6 +73,7 @@ def upgrade() -> None:
         sa.Column("trainable_parameters", sa.BigInteger(), nullable=True),
         sa.Column("data", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("log_size", sa.BigInteger(), nullable=False),
         sa.Column("sparkline", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("scores", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("scored_step", sa.BigInteger(), nullable=False),

@@ -28,8 +28,15 @@ def test_words_and_dates_stay_text():
             b"a0: &a0 [1]\n" + b"".join(b"a%d: &a%d [%s]\n" % (n + 1, n + 1, b"*a%d," % n * 9) for n in range(9)),
             "100,000",
         ),
+        (
+            b"a0: &a0 {k: 1}\n"
+            + b"".join(b"a%d: &a%d {<<: [%s]}\n" % (n + 1, n + 1, b"*a%d," % n * 9) for n in range(12)),
+            "100,000",
+        ),
+        (b"a: &a " + b"x" * 20_000 + b"\nb: [" + b"*a," * 1000 + b"]", "16 MiB"),
+        (b"a: 0x" + b"f" * 5000, "a: this number is too large"),
     ],
-    ids=["repeat", "repeat in JSON", "code page", "tag", "depth", "cycle", "aliases"],
+    ids=["repeat", "repeat in JSON", "code page", "tag", "depth", "cycle", "aliases", "merges", "long alias", "number"],
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, raw, words):
     (tmp_path / "run.yaml").write_bytes(raw)
