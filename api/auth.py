@@ -6,11 +6,11 @@ import hashlib
 import secrets
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import Connection, bindparam, select
 from sqlalchemy.orm import Session
 
 from dalsegno.errors import DalSegnoError
-from dalsegno.schemas import Role
+from dalsegno.schemas import Caller, Role
 
 from .refusals import Conflict, Forbidden, NotFound, Unauthorized
 from .tables import Token, new_id, now
@@ -22,6 +22,7 @@ HOLDERS: dict[Role, tuple[Role, ...]] = {
     "worker": ("worker", "admin"),
     "admin": ("admin",),
 }
+_VALID = select(Token.name, Token.role, Token.expires_at).filter_by(digest=bindparam("digest"), revoked_at=None)
 
 
 def new_secret() -> str:
@@ -51,17 +52,26 @@ def admit_first(session: Session, secret: str | None) -> None:
         raise DalSegnoError("there is no admin token; set DALSEGNO_TOKEN to a new, long, random one")
 
 
-def authorize(session: Session, secret: str | None, role: Role) -> Token:
+def identify(database: Session | Connection, secret: str | None) -> Caller:
+    """Every request asks the database, so that a revoked token stops working at once on every replica."""
     if not secret:
         raise Unauthorized("send a token, as 'Authorization: Bearer TOKEN'")
-    token = session.scalar(select(Token).filter_by(digest=_digest(secret), revoked_at=None))
+    token = database.execute(_VALID, {"digest": _digest(secret)}).one_or_none()
     if token is None:
         raise Unauthorized("this token is unknown or revoked")
     if token.expires_at and token.expires_at <= now():
         raise Unauthorized(f"this token expired on {token.expires_at:%F at %T} UTC")
-    if token.role not in HOLDERS[role]:
-        raise Forbidden(f"this needs the role {role}, and the token's is {token.role}")
-    return token
+    return Caller(name=token.name, role=token.role)
+
+
+def permit(caller: Caller, role: Role) -> Caller:
+    if caller.role not in HOLDERS[role]:
+        raise Forbidden(f"this needs the role {role}, and the token's is {caller.role}")
+    return caller
+
+
+def authorize(session: Session, secret: str | None, role: Role) -> Caller:
+    return permit(identify(session, secret), role)
 
 
 def revoke(session: Session, token_id: str) -> None:

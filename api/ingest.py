@@ -5,27 +5,41 @@ from __future__ import annotations
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session, undefer
 
 from dalsegno import journal
 from dalsegno.documents import storable
-from dalsegno.protocol import Chunk, Part, Shipment, checkpoint_key
+from dalsegno.protocol import Part, Shipment, checkpoint_key
 
 from . import attempts, checkpoints, evaluations, logs, metrics, webhooks
 from .refusals import Conflict
 from .states import move, note
-from .tables import Attempt, Checkpoint, Job, Stream, new_id
+from .tables import Attempt, Checkpoint, Job, Placement, new_id
+
+# Locking the job's row puts the shipments of its nodes in one order, which cursors rely on. The others are locked
+# so that, after a wait, they too are read afresh.
+_SHIPPER = (
+    select(Job, Attempt, Placement)
+    .join(Attempt, Attempt.job_id == Job.id)
+    .join(Placement)
+    .where(Placement.attempt_id == bindparam("attempt"), Placement.node == bindparam("node"))
+    .options(undefer(Placement.received))
+    .with_for_update(key_share=True)
+)
 
 
 def take_shipment(session: Session, attempt_id: str, shipment: Shipment) -> None:
-    # Locking the job's row puts the shipments of its nodes in one order, which cursors rely on.
-    owner = select(Attempt.job_id).where(Attempt.id == attempt_id).scalar_subquery()
-    session.execute(select(Job).where(Job.id == owner).with_for_update(key_share=True))
-    intake = _Intake(session, attempts.live_placement(session, attempt_id, shipment).attempt)
+    row = session.execute(_SHIPPER, {"attempt": attempt_id, "node": shipment.node}).one_or_none()
+    placement = attempts.live_placement(session, attempt_id, shipment)
+    assert row
+    intake, received = _Intake(session, row.Job, row.Attempt), dict(placement.received)
     for chunk in shipment.chunks:
-        for record in _unseen(session, attempt_id, chunk):
+        seen = received.get(chunk.stream, 0)  # workers ship at least once, so a record may come again
+        for record in chunk.records[max(seen - chunk.first, 0) :]:
             intake.take(record, chunk.rank)
+        received[chunk.stream] = max(seen, chunk.first + len(chunk.records))
+    placement.received = received
     intake.flush()
 
 
@@ -51,20 +65,9 @@ def take_part(session: Session, attempt_id: str, part: Part) -> None:
         checkpoints.prune(session, run.id)
 
 
-def _unseen(session: Session, attempt_id: str, chunk: Chunk) -> list[journal.Record]:
-    """Workers ship at least once, so a record may come again."""
-    stream = session.get(Stream, (attempt_id, chunk.stream)) or Stream(
-        attempt_id=attempt_id, name=chunk.stream, count=0
-    )
-    session.add(stream)
-    unseen = chunk.records[max(stream.count - chunk.first, 0) :]
-    stream.count = max(stream.count, chunk.first + len(chunk.records))
-    return unseen
-
-
 class _Intake:
-    def __init__(self, session: Session, attempt: Attempt) -> None:
-        self._session, self._attempt, self._job = session, attempt, attempt.job
+    def __init__(self, session: Session, job: Job, attempt: Attempt) -> None:
+        self._session, self._attempt, self._job = session, attempt, job
         self._points: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
         self._lines: list[dict[str, object]] = []
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session, lazyload, undefer
 
 from dalsegno.errors import Problem, SpecError
 from dalsegno.journal import JobKind
@@ -17,14 +17,17 @@ from dalsegno.spec.run import Resources
 
 from .refusals import Conflict, NotFound
 from .states import note
-from .tables import Job, new_id, now
+from .tables import Attempt, Job, new_id, now
 
 UNCHECKED = "waiting for a worker to check its paths"
 
+_BY_ID = select(Job).where(Job.id == bindparam("id"), Job.kind == bindparam("kind"))
+_LOCKED = _BY_ID.with_for_update(key_share=True)
+_TO_SHOW = _BY_ID.options(undefer(Job.data), lazyload(Job.attempts).joinedload(Attempt.placements))
 
-def find(session: Session, kind: JobKind, job_id: str, *, lock: bool = False) -> Job:
-    query = select(Job).where(Job.id == job_id, Job.kind == kind)
-    job = session.scalar(query.with_for_update(key_share=True) if lock else query)
+
+def find(session: Session, kind: JobKind, job_id: str, *, lock: bool = False, to_show: bool = False) -> Job:
+    job = session.scalar(_LOCKED if lock else _TO_SHOW if to_show else _BY_ID, {"id": job_id, "kind": kind})
     if job is None:
         raise NotFound(f"there is no {kind} '{job_id}'")
     return job

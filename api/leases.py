@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, select, update
+from sqlalchemy.orm import Session, joinedload
 
 import dalsegno
 from dalsegno.protocol import Heartbeat, Order, Registration
@@ -18,6 +18,15 @@ from dalsegno.protocol import Heartbeat, Order, Registration
 from . import attempts
 from .refusals import Conflict, NotFound
 from .tables import Clock, Node, Placement, now
+
+_RENEW = (
+    update(Node)
+    .where(Node.name == bindparam("node"), Node.boot == bindparam("own_boot"))
+    .values(state=bindparam("new_state"), seen_at=bindparam("moment"), renewed=select(Clock.uptime).scalar_subquery())
+    .returning(Node.renewed)
+)
+_HELD = select(Placement).where(~Placement.released, Placement.node == bindparam("node"))
+_HELD = _HELD.options(joinedload(Placement.attempt, innerjoin=True))
 
 
 def tick_seconds(lease_seconds: float) -> float:
@@ -69,15 +78,13 @@ def register(session: Session, message: Registration) -> None:
 
 def heartbeat(session: Session, message: Heartbeat) -> dict[str, Order]:
     """Renew what the worker really supervises, and return its orders."""
-    node = session.get(Node, message.node, with_for_update=True)
-    if node is None:
-        raise NotFound(f"node {message.node} is not registered")
-    if node.boot != message.boot:
-        raise Conflict(f"another worker has taken the name '{node.name}'")
-    uptime = session.get_one(Clock, 1).uptime
-    node.state, node.renewed, node.seen_at = message.state, uptime, now()
+    beat = {"node": message.node, "own_boot": message.boot, "new_state": message.state, "moment": now()}
+    if (uptime := session.connection().scalar(_RENEW, beat)) is None:
+        if session.get(Node, message.node) is None:
+            raise NotFound(f"node {message.node} is not registered")
+        raise Conflict(f"another worker has taken the name '{message.node}'")
 
-    held = {placement.attempt_id: placement for placement in _held(session, node.name)}
+    held = {placement.attempt_id: placement for placement in _held(session, message.node)}
     orders: dict[str, Order] = {attempt_id: "drop" for attempt_id in message.supervising if attempt_id not in held}
     for attempt_id, placement in held.items():
         if placement.outcome is not None:
@@ -111,4 +118,4 @@ def forget(session: Session, node: Node) -> None:
 
 
 def _held(session: Session, node: str) -> Sequence[Placement]:
-    return session.scalars(select(Placement).where(~Placement.released, Placement.node == node)).all()
+    return session.scalars(_HELD, {"node": node}).all()

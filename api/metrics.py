@@ -1,4 +1,4 @@
-"""Metric series. New points go to a narrow tail table, which is sealed into packed chunks as it fills.
+"""Metric series. Each write adds a row to a series' tail, which is sealed into packed chunks as it fills.
 
 Every write raises the run's revision and stamps its points with it. A cursor is a revision.
 """
@@ -6,20 +6,22 @@ Every write raises the run's revision and stamps its points with it. A cursor is
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from sqlalchemy import delete, func, insert, literal, select
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Row, bindparam, delete, func, insert, literal, select
 from sqlalchemy.orm import Session
 
 from dalsegno import schemas
 from dalsegno.errors import Problem, SpecError
+from dalsegno.nonfinite import to_json
 
 from . import packing, sparklines
 from .packing import POINT, SPAN, SPAN_POINTS
-from .refusals import Conflict
-from .tables import Chunk, Job, Point, Rewind, Series
+from .refusals import Conflict, NotFound
+from .tables import Chunk, Job, Rewind, Series, Tail
 
 SEAL_AT, CHUNK_POINTS = 512, 4096
 MAX_OWN_SERIES = 2000
@@ -29,53 +31,66 @@ RESERVED = ("train/loss", "train/lr", "train/grad_norm", "val/loss")
 
 Columns = tuple[Sequence[int], Sequence[float]]  # steps and values
 
+# Building a statement costs more than running it, so those of every write and every poll are built once.
+_run, _since, _first, _last = (bindparam(name) for name in ("run", "since", "first", "last"))
+_rewound = select(func.min(Rewind.step)).where(Rewind.job_id == _run, Rewind.revision > _since).scalar_subquery()
+_OVERVIEW = (
+    select(Job.revision, _rewound.label("rewind_to"), Series.id, Series.name, Series.sealed_to, Series.sealed_revision)
+    .outerjoin(Series, Series.job_id == Job.id)
+    .where(Job.id == _run, Job.kind == "run")
+    .order_by(Series.name)
+)
+_NAMED = select(Series).where(Series.job_id == _run, Series.name.in_(bindparam("names", expanding=True)))
+_TAILS = select(Tail.series_id, Tail.points).order_by(Tail.revision)
+_TAILS = _TAILS.where(Tail.series_id.in_(bindparam("ids", expanding=True)), Tail.revision > _since)
+_TAKE_TAIL = delete(Tail).where(Tail.series_id == bindparam("id")).returning(Tail.revision, Tail.points)
+_touched = (Chunk.series_id == bindparam("id")) & (Chunk.last_step >= _first) & (Chunk.first_step <= _last)
+_inside = (Chunk.first_step >= _first) & (Chunk.last_step <= _last)
+_CHUNKS = select(Chunk.points).where(_touched, Chunk.revision > _since).order_by(Chunk.first_step)
+_CHUNKS_AT_THE_ENDS = _CHUNKS.where(~_inside)
+_SUMMARIES = select(Chunk.summary).where(_touched, _inside).order_by(Chunk.first_step)
+_TAKE_CHUNKS = delete(Chunk).where(_touched).returning(Chunk.points)
+_ADD_TAIL, _ADD_CHUNK = insert(Tail), insert(Chunk)
+
 
 def append(session: Session, job: Job, new: Mapping[str, Columns], *, by_trainer: bool) -> None:
     """The caller holds the job's row."""
+    claimed = _claim(session, job, new, by_trainer)
     job.revision += 1
     if by_trainer and sparklines.SERIES in new:
         job.sparkline = sparklines.extended(job.sparkline, *new[sparklines.SERIES])
     tail_rows = []
-    for series, (steps, values) in _claim(session, job, new, by_trainer):
+    for series in claimed:
+        steps, values = new[series.name]
         points = np.empty(len(steps), POINT)
         points["step"], points["value"], points["revision"] = steps, values, job.revision
         points = packing.merged([points])
         if series.last_step is None or points["step"][-1] >= series.last_step:
             _set_last(series, points)
-
-        is_late = points["step"] <= series.sealed_to
-        if is_late.any():
-            _seal(session, series, points[is_late])
-        points = points[~is_late]
-        series.tail_writes += len(points)
-        if series.tail_writes >= SEAL_AT:
-            _seal(session, series, packing.merged([_tail(session, series), points]))
-            session.execute(delete(Point).where(Point.series_id == series.id))
-            series.tail_writes = 0
-        else:
-            tail_rows += [
-                {"series_id": series.id, "step": step, "value": _stored(value), "revision": revision}
-                for step, value, revision in points.tolist()
-            ]
+        if late := points["step"].searchsorted(series.sealed_to, "right"):
+            _seal(session, series, points[:late])
+            points = points[late:]
+        if series.tail_points + len(points) >= SEAL_AT:
+            _seal(session, series, packing.merged([_take_tail(session, series), points]))
+        elif len(points):
+            series.tail_points += len(points)
+            tail_rows.append({"series_id": series.id, "revision": job.revision, "points": points.tobytes()})
+    _show_latest(job, claimed)
     if tail_rows:
-        upsert = (sqlite if session.get_bind().dialect.name == "sqlite" else postgresql).insert(Point)
-        replace = {"value": upsert.excluded.value, "revision": upsert.excluded.revision}
-        session.connection().execute(
-            upsert.on_conflict_do_update(index_elements=["series_id", "step"], set_=replace), tail_rows
-        )
+        session.connection().execute(_ADD_TAIL, tail_rows)
 
 
 def withdraw(session: Session, job: Job, step: int) -> None:
     """Drop the trainer's points past `step`."""
-    affected = [one for one in job.series if one.is_trainers and one.last_step is not None and one.last_step > step]
+    affected = [one for one in _trainers(session, job) if one.last_step is not None and one.last_step > step]
     for series in affected:
-        session.execute(delete(Point).where(Point.series_id == series.id, Point.step > step))
-        cut = _take_chunks(session, series, step + 1, LAST_STEP)
+        cut = packing.merged([_take_chunks(session, series, step + 1, LAST_STEP), _take_tail(session, series)])
         series.sealed_to = min(series.sealed_to, step)
         _seal(session, series, cut[cut["step"] <= step])
         last_chunk = select(Chunk.points).where(Chunk.series_id == series.id).order_by(Chunk.first_step.desc()).limit(1)
-        _set_last(series, packing.merged([*map(packing.unpack, session.scalars(last_chunk)), _tail(session, series)]))
+        _set_last(series, packing.merged(map(packing.unpack, session.scalars(last_chunk))))
     if affected:
+        _show_latest(job, affected)
         job.revision, job.sparkline = job.revision + 1, sparklines.up_to(job.sparkline, step)
         session.add(Rewind(job_id=job.id, revision=job.revision, step=step))
 
@@ -83,88 +98,102 @@ def withdraw(session: Session, job: Job, step: int) -> None:
 def inherit(session: Session, fork: Job, parent: Job, step: int) -> None:
     """Copy the trainer's points up to `step`, so that the fork's charts outlive its parent."""
     fork.revision, fork.sparkline = parent.revision, sparklines.up_to(parent.sparkline, step)
-    for series in (one for one in parent.series if one.is_trainers):
-        own = {column: getattr(series, column) for column in ("sealed_to", "tail_writes", "last_step", "last_value")}
-        fork.series.append(copy := Series(name=series.name, is_trainers=True, **own))
+    for series in _trainers(session, parent):
+        own = {column.name: getattr(series, column.name) for column in Series.__table__.columns}
+        session.add(copy := Series(**own | {"id": None, "job_id": fork.id}))
         session.flush()
-        for table, first_step in ((Chunk, Chunk.first_step), (Point, Point.step)):
+        _show_latest(fork, [copy])
+        for table, wanted in ((Chunk, [Chunk.first_step <= step]), (Tail, [])):
             columns = [column for column in table.__table__.columns if column.name != "series_id"]
-            rows = select(literal(copy.id), *columns).where(table.series_id == series.id, first_step <= step)
+            rows = select(literal(copy.id), *columns).where(table.series_id == series.id, *wanted)
             session.execute(insert(table).from_select(["series_id", *columns], rows))
     withdraw(session, fork, step)
 
 
 def read(
-    session: Session, job: Job, names: Sequence[str] | None, first: int, last: int, max_points: int, cursor: int | None
+    session: Session, run_id: str, names: Sequence[str] | None, first: int, last: int, most: int, cursor: int | None
 ) -> schemas.Metrics:
+    """A poll that finds nothing sealed since its cursor takes two statements, however many series there are."""
+    bounds = {"run": run_id, "first": first, "last": last, "since": cursor or 0}
+    if not (overview := session.connection().execute(_OVERVIEW, bounds).all()):
+        raise NotFound(f"there is no run '{run_id}'")
     found = {name: schemas.Series(steps=[], values=[]) for name in names or ()}
-    for series in job.series:
-        if names is None or series.name in found:
-            found[series.name] = _read(session, series, first, last, max_points, cursor or 0)
-    rewinds = select(func.min(Rewind.step)).where(Rewind.job_id == job.id, Rewind.revision > (cursor or 0))
-    rewind_to = None if cursor is None else session.scalar(rewinds)
-    return schemas.Metrics(series=found, cursor=str(job.revision), rewind_to=rewind_to)
+    wanted = [row for row in overview if row.id and (names is None or row.name in found)]
+    tails = defaultdict(list)
+    if wanted and overview[0].revision > (cursor or 0):
+        for series_id, points in session.connection().execute(_TAILS, bounds | {"ids": [row.id for row in wanted]}):
+            tails[series_id].append(points)
+    for row in wanted:
+        found[row.name] = _read(session, row, packing.merged(tails[row.id]), bounds | {"id": row.id}, most)
+    rewind_to = None if cursor is None else overview[0].rewind_to
+    return schemas.Metrics(series=found, cursor=str(overview[0].revision), rewind_to=rewind_to)
 
 
 def value_at(session: Session, job: Job, name: str, step: int) -> float | None:
-    return next(iter(read(session, job, [name], step, step, 1, None).series[name].values), None)
-
-
-def latest(job: Job) -> dict[str, float]:
-    present = (series for series in job.series if series.last_step is not None)
-    return {series.name: math.nan if series.last_value is None else series.last_value for series in present}
-
-
-def _read(session: Session, series: Series, first: int, last: int, max_points: int, since: int) -> schemas.Series:
-    def wanted(points: np.ndarray) -> np.ndarray:
-        return points[(points["step"] >= first) & (points["step"] <= last) & (points["revision"] > since)]
-
-    touched = (Chunk.series_id == series.id, Chunk.last_step >= first, Chunk.first_step <= last, Chunk.revision > since)
-    inside = (Chunk.first_step >= first) & (Chunk.last_step <= last)
-    summaries = []
-    if (
-        not since
-        and (session.scalar(select(func.sum(Chunk.count)).where(*touched, inside)) or 0) >= SPAN_POINTS * max_points
-    ):
-        # A bucket is wider than a stored span, so only the chunks at the two ends need unpacking.
-        summaries = [np.frombuffer(b"".join(session.scalars(select(Chunk.summary).where(*touched, inside))), SPAN)]
-        touched = (*touched, ~inside)  # type: ignore[assignment]
-    packed = session.scalars(select(Chunk.points).where(*touched).order_by(Chunk.first_step))
-    points = wanted(np.concatenate([*map(packing.unpack, packed), _tail(session, series, since)]))
-    if not summaries and len(points) <= max_points:
-        return packing.exactly(points)
-    spans = np.concatenate([*summaries, packing.spans_of(points)])
-    return packing.in_buckets(spans[np.argsort(spans["step"], kind="stable")], max_points)
-
-
-def _claim(session: Session, job: Job, new: Mapping[str, Columns], by_trainer: bool) -> list[tuple[Series, Columns]]:
-    known = {series.name: series for series in job.series}
-    claimed = []
-    for name, columns in new.items():
-        series = known.get(name)
-        if not by_trainer and (name in RESERVED or (series and series.is_trainers)):
-            raise Conflict(f"the series '{name}' is the trainer's; choose another name")
-        if series is None and columns[0]:
-            series = Series(name=name, is_trainers=by_trainer, sealed_to=-1, tail_writes=0)
-            job.series.append(series)
-        if series and columns[0] and series.is_trainers == by_trainer:  # a user who took a name first keeps it
-            claimed.append((series, columns))
-    if not by_trainer and sum(not series.is_trainers for series in job.series) > MAX_OWN_SERIES:
-        raise SpecError(Problem("series", f"a run takes at most {MAX_OWN_SERIES:,} series of your own"))
     session.flush()
-    return claimed
+    return next(iter(read(session, job.id, [name], step, step, 1, None).series[name].values), None)
 
 
-def _tail(session: Session, series: Series, since: int = 0) -> np.ndarray:
-    query = select(Point.step, Point.value, Point.revision).where(Point.series_id == series.id, Point.revision > since)
-    rows = session.connection().execute(query.order_by(Point.step))
-    return np.array([(step, math.nan if value is None else value, revision) for step, value, revision in rows], POINT)
+def _read(session: Session, series: Row[Any], points: np.ndarray, bounds: dict[str, Any], most: int) -> schemas.Series:
+    """`points` are those of its tail."""
+    first, last, since = bounds["first"], bounds["last"], bounds["since"]
+    summaries = None
+    if series.sealed_revision > since:
+        connection, enough = session.connection(), SPAN_POINTS * most
+        # Once a bucket is wider than a stored span, only the chunks at the two ends need unpacking.
+        if not since and min(last, series.sealed_to) - first + 1 >= enough:
+            spans = np.frombuffer(b"".join(connection.scalars(_SUMMARIES, bounds).all()), SPAN)
+            summaries = spans if spans["count"].sum() >= enough else None
+        if summaries is None or first > 0 or last < series.sealed_to:
+            packed = connection.scalars(_CHUNKS if summaries is None else _CHUNKS_AT_THE_ENDS, bounds)
+            points = packing.merged([*map(packing.unpack, packed), points])
+            points = points[points["revision"] > since] if since else points
+    points = points[slice(*points["step"].searchsorted([first, last + 1]))]
+    if summaries is None:
+        return packing.exactly(points) if len(points) <= most else packing.in_buckets(packing.spans_of(points), most)
+    before = points["step"].searchsorted(summaries["step"][0])
+    parts = (packing.spans_of(points[:before]), summaries, packing.spans_of(points[before:]))
+    return packing.in_buckets(np.frombuffer(b"".join(parts), SPAN), most)
+
+
+def _claim(session: Session, job: Job, new: Mapping[str, Columns], by_trainer: bool) -> list[Series]:
+    """The series that are to be written, made if need be."""
+    if not by_trainer and len(new) > MAX_OWN_SERIES:
+        raise _too_many()
+    with session.no_autoflush:  # or the job's row is written twice
+        known = {series.name: series for series in session.scalars(_NAMED, {"run": job.id, "names": list(new)})}
+    for name in new if not by_trainer else ():
+        if name in RESERVED or (name in known and known[name].is_trainers):
+            raise Conflict(f"the series '{name}' is the trainer's; choose another name")
+    names = [name for name, (steps, _) in new.items() if steps]
+    if made := {name: Series(job_id=job.id, name=name, is_trainers=by_trainer) for name in names if name not in known}:
+        session.add_all(made.values())
+        if (
+            session.scalars(select(func.count()).where(Series.job_id == job.id, ~Series.is_trainers)).one()
+            > MAX_OWN_SERIES
+        ):
+            raise _too_many()
+    known |= made
+    return [known[name] for name in names if known[name].is_trainers == by_trainer]  # a user who came first keeps it
+
+
+def _too_many() -> SpecError:
+    return SpecError(Problem("series", f"a run takes at most {MAX_OWN_SERIES:,} series of your own"))
+
+
+def _trainers(session: Session, job: Job) -> Sequence[Series]:
+    return session.scalars(select(Series).where(Series.job_id == job.id, Series.is_trainers)).all()
+
+
+def _take_tail(session: Session, series: Series) -> np.ndarray:
+    rows = session.connection().execute(_TAKE_TAIL, {"id": series.id}).all() if series.tail_points else []
+    series.tail_points = 0
+    return packing.merged(points for _, points in sorted(rows))
 
 
 def _take_chunks(session: Session, series: Series, first: int, last: int) -> np.ndarray:
     """Remove the chunks that reach into a range of steps, and return their points."""
-    touched = delete(Chunk).where(Chunk.series_id == series.id, Chunk.last_step >= first, Chunk.first_step <= last)
-    packed: Iterable[bytes] = session.connection().scalars(touched.returning(Chunk.points))
+    packed = session.connection().scalars(_TAKE_CHUNKS, {"id": series.id, "first": first, "last": last})
     return packing.merged(map(packing.unpack, packed))
 
 
@@ -179,21 +208,26 @@ def _seal(session: Session, series: Series, points: np.ndarray) -> None:
             "series_id": series.id,
             "first_step": int(part["step"][0]),
             "last_step": int(part["step"][-1]),
-            "count": len(part),
             "revision": int(part["revision"].max()),
             "summary": packing.summarise(part),
             "points": packing.pack(part),
         }
         for part in np.array_split(points, math.ceil(len(points) / CHUNK_POINTS))
     ]
-    session.connection().execute(insert(Chunk), rows)
+    session.connection().execute(_ADD_CHUNK, rows)
     series.sealed_to = max(series.sealed_to, last)
+    series.sealed_revision = max(series.sealed_revision, int(points["revision"].max()))
 
 
 def _set_last(series: Series, points: np.ndarray) -> None:
-    series.last_step = int(points["step"][-1]) if len(points) else None
-    series.last_value = _stored(float(points["value"][-1])) if len(points) else None
+    step, value, _ = points[-1].item() if len(points) else (None, math.nan, None)
+    series.last_step, series.last_value = step, None if math.isnan(value) else value
 
 
-def _stored(value: float) -> float | None:
-    return None if math.isnan(value) else value
+def _show_latest(job: Job, changed: Iterable[Series]) -> None:
+    latest = dict(job.latest)
+    for series in changed:
+        latest[series.name] = "NaN" if series.last_value is None else to_json(series.last_value)
+        if series.last_step is None:
+            del latest[series.name]
+    job.latest = dict(sorted(latest.items()))

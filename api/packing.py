@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,13 @@ SPAN = np.dtype([("step", "<i8"), ("count", "<i4"), ("finite", "<i4"), ("mean", 
 SPAN_POINTS = 64
 
 
-def merged(parts: Iterable[np.ndarray]) -> np.ndarray:
-    """In order of step, with one point a step: the last one given."""
-    backwards = np.concatenate([np.empty(0, POINT), *parts])[::-1]
-    return backwards[np.unique(backwards["step"], return_index=True)[1]]
+def merged(parts: Iterable[Any]) -> np.ndarray:
+    """Arrays of points, or their bytes, in order of step and with one point a step: the last one given."""
+    points = np.frombuffer(b"".join(parts), POINT)  # NumPy's own joining is slow on records
+    steps = points["step"]
+    if (steps[1:] > steps[:-1]).all():
+        return points
+    return points[::-1][np.unique(steps[::-1], return_index=True)[1]]
 
 
 def pack(points: np.ndarray) -> bytes:
@@ -52,7 +56,7 @@ def join(spans: np.ndarray, starts: np.ndarray) -> np.ndarray:
     # Each mean is scaled before it is added, since a sum of finite values can overflow.
     shares = spans["finite"] / np.repeat(joined["finite"].clip(min=1), np.diff(starts, append=len(spans)))
     with np.errstate(over="ignore"):
-        means = np.add.reduceat(np.nan_to_num(spans["mean"]) * shares, starts)
+        means = np.add.reduceat(np.where(shares, spans["mean"], 0) * shares, starts)
     joined["mean"] = means.clip(joined["min"], joined["max"])
     return joined
 
@@ -62,14 +66,14 @@ def summarise(points: np.ndarray) -> bytes:
 
 
 def exactly(points: np.ndarray) -> Series:
-    return Series.model_construct(steps=points["step"].tolist(), values=points["value"].tolist())
+    return Series(steps=points["step"].tolist(), values=points["value"].tolist())
 
 
 def in_buckets(spans: np.ndarray, most: int) -> Series:
     """At most `most` buckets of about equally many points."""
     before = spans["count"].cumsum() - spans["count"]
-    buckets = join(spans, np.unique(before * most // spans["count"].sum(), return_index=True)[1])
-    return Series.model_construct(
+    buckets = join(spans, np.flatnonzero(np.diff(before * most // spans["count"].sum(), prepend=-1)))
+    return Series(
         steps=buckets["step"].tolist(),
         values=buckets["mean"].tolist(),
         min=buckets["min"].tolist(),

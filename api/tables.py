@@ -163,6 +163,7 @@ class Job(Base):
     data: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     revision: Mapped[int] = mapped_column(default=0)  # of its metrics
     log_size: Mapped[int] = mapped_column(default=0)
+    latest: Mapped[dict[str, Any]] = mapped_column(default=dict)  # so that showing a run reads no series
     sparkline: Mapped[list[Any]] = mapped_column(default=list)
     scores: Mapped[dict[str, Any]] = mapped_column(default=dict)
     scored_step: Mapped[int] = mapped_column(default=0)
@@ -174,7 +175,6 @@ class Job(Base):
     attempts: Mapped[list[Attempt]] = relationship(
         back_populates="job", order_by="Attempt.number", passive_deletes="all"
     )
-    series: Mapped[list[Series]] = relationship(order_by="Series.name", passive_deletes="all")
 
     @property
     def live_attempt(self) -> Attempt | None:
@@ -244,6 +244,7 @@ class Placement(Base):
     boot: Mapped[str | None]  # of the worker that claimed it
     renewed: Mapped[float | None]  # its lease, on the clock above
     outcome: Mapped[dict[str, Any] | None]
+    received: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)  # records so far, by stream
     released: Mapped[bool] = mapped_column(default=False)  # the node has none of its processes
 
     attempt: Mapped[Attempt] = relationship(back_populates="placements")
@@ -257,15 +258,6 @@ class Hold(Base):
     kind: Mapped[str] = mapped_column(primary_key=True)
     device: Mapped[int] = mapped_column(primary_key=True)
     attempt_id: Mapped[str] = _of("attempts.id", index=True)
-
-
-class Stream(Base):
-    """How many records of one of an attempt's files have been taken in."""
-
-    __tablename__ = "streams"
-    attempt_id: Mapped[str] = _of("attempts.id", primary_key=True)
-    name: Mapped[str] = mapped_column(primary_key=True)
-    count: Mapped[int]
 
 
 class Event(Base):
@@ -296,21 +288,21 @@ class Series(Base):
     job_id: Mapped[str] = _of("jobs.id")
     name: Mapped[str]
     is_trainers: Mapped[bool]
-    sealed_to: Mapped[int]  # points up to this step are in chunks, and later ones in the tail
-    tail_writes: Mapped[int]
+    sealed_to: Mapped[int] = mapped_column(default=-1)  # points up to this step are in chunks, later ones in the tail
+    sealed_revision: Mapped[int] = mapped_column(default=0)  # no chunk has a newer point
+    tail_points: Mapped[int] = mapped_column(default=0)
     last_step: Mapped[int | None]
-    last_value: Mapped[float | None]  # None is NaN, here and in the tail, since SQLite has no other way
+    last_value: Mapped[float | None]  # None is NaN, since SQLite has no other way
 
 
-class Point(Base):
-    """The tail of a series."""
+class Tail(Base):
+    """The points that one write added to a series, until they are sealed."""
 
-    __tablename__ = "points"
+    __tablename__ = "tails"
     __table_args__ = ({"sqlite_with_rowid": False},)
     series_id: Mapped[int] = _of("series.id", primary_key=True)
-    step: Mapped[int] = mapped_column(primary_key=True)
-    value: Mapped[float | None]
-    revision: Mapped[int]
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    points: Mapped[bytes]
 
 
 class Chunk(Base):
@@ -320,7 +312,6 @@ class Chunk(Base):
     series_id: Mapped[int] = _of("series.id", primary_key=True)
     first_step: Mapped[int] = mapped_column(primary_key=True)
     last_step: Mapped[int]
-    count: Mapped[int]
     revision: Mapped[int]  # of its newest point
     summary: Mapped[bytes]
     points: Mapped[bytes]

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from dalsegno import schemas
 from dalsegno.store import Store
 
-from . import checkpoints, evaluations, metrics, sparklines, tables
+from . import checkpoints, evaluations, sparklines, tables
 from .goodput import goodput
 
 
@@ -42,7 +42,6 @@ def _job(job: tables.Job) -> dict[str, Any]:
 
 def run(job: tables.Job, *, in_list: bool = False) -> schemas.Run:
     columns = ("name", "method", "project", "notes", "forked_from", "requested", "step", "total_steps", "scores")
-    latest = metrics.latest(job)
     return schemas.Run.model_validate(
         _job(job)
         | {
@@ -52,20 +51,20 @@ def run(job: tables.Job, *, in_list: bool = False) -> schemas.Run:
         | {
             "tags": job.spec["tags"],
             "eta_seconds": _eta(job),
-            "latest": latest,
+            "latest": job.latest,
             "sparkline": sparklines.values(job.sparkline),
             "primary": job.primary_score,
-            "slowest": _slowest(job, latest),
+            "slowest": _slowest(job),
             "goodput": goodput(job, tables.now()),
             "data": None if in_list else job.data,
         }
     )
 
 
-def _slowest(job: tables.Job, latest: dict[str, float]) -> schemas.Slowest | None:
+def _slowest(job: tables.Job) -> schemas.Slowest | None:
     trained = (one for one in reversed(job.attempts) if (one.last_step or 0) > (one.first_step or 0))
-    attempt, rank, seconds = next(trained, None), latest.get("time/slowest_rank"), latest.get("time/slowest_by")
-    if attempt is None or rank is None or seconds is None or not 0 <= rank < attempt.ranks:
+    attempt, rank, seconds = next(trained, None), job.latest.get("time/slowest_rank"), job.latest.get("time/slowest_by")
+    if attempt is None or rank is None or seconds is None or not 0 <= float(rank) < attempt.ranks:
         return None
     node = attempt.placements[int(rank) * len(attempt.placements) // attempt.ranks].node
     return schemas.Slowest(rank=int(rank), node=node, seconds=seconds)

@@ -1,7 +1,7 @@
 """JSON has no NaN or infinity, and a diverging run has both. They travel as strings."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import PlainSerializer, WithJsonSchema
 
@@ -15,3 +15,13 @@ def to_json(value: float) -> float | str:
 
 
 Number = Annotated[float, PlainSerializer(to_json, when_used="json"), WithJsonSchema(_SCHEMA)]
+
+
+def _all_to_json(values: list[float]) -> Any:
+    """One sum shows that all are finite, as nearly always they are, and saves a call for each."""
+    return values if math.isfinite(sum(values)) else [*map(to_json, values)]
+
+
+Numbers = Annotated[
+    list[float], PlainSerializer(_all_to_json, when_used="json"), WithJsonSchema({"type": "array", "items": _SCHEMA})
+]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 from pydantic import AwareDatetime, BaseModel, FailFast, Field, HttpUrl
 
 from .journal import BatchItem, Check, DataReport, JobKind, SampleFile, ScoreValue, SkippedFile, Verdict
-from .nonfinite import Number
+from .nonfinite import Number, Numbers
 
 State = Literal["queued", "starting", "running", "publishing", "paused", "succeeded", "failed", "cancelled"]
 ENDED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
@@ -109,7 +109,7 @@ class Run(Job):
     total_steps: int | None  # for a run in epochs, known once its data is prepared
     eta_seconds: float | None
     latest: dict[str, Number]
-    sparkline: list[Number]  # `train/loss` at up to 32 steps, spread evenly over all so far
+    sparkline: Numbers  # `train/loss` at up to 32 steps, spread evenly over all so far
     primary: str  # a score's name
     scores: dict[str, Number]  # of its newest checkpoint that was evaluated as its spec says
     goodput: Goodput
@@ -175,9 +175,9 @@ class Series(BaseModel):
     """Where points were put in buckets, `values` are the means of the finite ones and the rest is set."""
 
     steps: list[int]
-    values: list[Number]
-    min: list[Number] | None = None
-    max: list[Number] | None = None
+    values: Numbers
+    min: Numbers | None = None
+    max: Numbers | None = None
     nonfinite: list[int] | None = None
 
 
@@ -189,7 +189,7 @@ class Metrics(BaseModel):
 
 class NewPoints(BaseModel, extra="forbid"):
     steps: Annotated[list[Step], FailFast()]  # or a million bad ones would make a million errors
-    values: Annotated[list[Number], FailFast()]
+    values: Annotated[Numbers, FailFast()]
 
 
 class NewMetrics(BaseModel, extra="forbid"):

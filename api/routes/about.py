@@ -61,7 +61,7 @@ def prometheus_metrics(request: Request) -> Response:
 @router.get("/me")
 def get_caller(service: TheService, secret: Secret) -> schemas.Caller:
     with service.database.reading() as session:
-        return schemas.Caller.model_validate(vars(auth.authorize(session, secret, "viewer")))
+        return auth.authorize(session, secret, "viewer")
 
 
 @router.get("/methods", dependencies=[VIEWER])

@@ -34,7 +34,7 @@ def get_metrics(
     first, last = from_step or 0, metrics.LAST_STEP if to_step is None else to_step
     since = whole_number(cursor) if cursor else None
     with service.database.reading() as session:
-        return metrics.read(session, jobs.find(session, "run", run_id), wanted, first, last, max_points, since)
+        return metrics.read(session, run_id, wanted, first, last, max_points, since)
 
 
 @router.post("/runs/{run_id}/metrics", tags=["runs"], dependencies=[MEMBER])

@@ -12,7 +12,7 @@ from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from dalsegno.errors import Problem, SpecError
-from dalsegno.schemas import Page, Role
+from dalsegno.schemas import Caller, Page, Role
 
 from .. import auth
 from ..refusals import Forbidden
@@ -45,10 +45,16 @@ async def _secret(
 Secret = Annotated[str | None, Depends(_secret)]
 
 
+def _identified(service: TheService, secret: Secret) -> Caller:
+    with service.database.glancing() as connection:
+        return auth.identify(connection, secret)
+
+
 def _caller(role: Role) -> Any:
-    def name(service: TheService, secret: Secret) -> str:
-        with service.database.reading() as session:
-            return auth.authorize(session, secret, role).name
+    """However many roles a route asks for, its token is looked up once."""
+
+    async def name(caller: Annotated[Caller, Depends(_identified)]) -> str:
+        return auth.permit(caller, role).name
 
     return Depends(name)
 

@@ -87,7 +87,7 @@ def list_runs(
         query = query.where(Job.id.in_(select(Tag.job_id).where(Tag.tag == one)))
     if q:
         query = query.where(or_(Job.name.icontains(q, autoescape=True), Job.id.icontains(q, autoescape=True)))
-    query = query.options(selectinload(Job.attempts).selectinload(Attempt.placements), selectinload(Job.series))
+    query = query.options(selectinload(Job.attempts).joinedload(Attempt.placements))
     show = partial(views.run, in_list=True)
     with service.database.reading() as session:
         if not sort:
@@ -107,7 +107,7 @@ def cancel_tagged_runs(service: TheService, who: Member, body: schemas.Tagged) -
 @router.get("/{run_id}")
 def get_run(service: TheService, run_id: str) -> schemas.Run:
     with service.database.reading() as session:
-        return views.run(jobs.find(session, "run", run_id))
+        return views.run(jobs.find(session, "run", run_id, to_show=True))
 
 
 @router.patch("/{run_id}", dependencies=[MEMBER])

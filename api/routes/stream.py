@@ -48,7 +48,7 @@ class _Follower:
             auth.authorize(session, self.secret, "viewer")
             run, frames = jobs.find(session, "run", self.run_id), []
             if run.revision > self.revision:
-                points = metrics.read(session, run, None, 0, metrics.LAST_STEP, POINTS, self.revision or None)
+                points = metrics.read(session, run.id, None, 0, metrics.LAST_STEP, POINTS, self.revision or None)
                 points.series = {name: series for name, series in points.series.items() if series.steps}
                 self.revision = run.revision
                 frames.append(self._frame("metrics", points, exclude_none=True))

@@ -74,6 +74,7 @@ def upgrade() -> None:
         sa.Column("data", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.Column("log_size", sa.BigInteger(), nullable=False),
+        sa.Column("latest", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("sparkline", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("scores", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("scored_step", sa.BigInteger(), nullable=False),
@@ -228,7 +229,8 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("is_trainers", sa.Boolean(), nullable=False),
         sa.Column("sealed_to", sa.BigInteger(), nullable=False),
-        sa.Column("tail_writes", sa.BigInteger(), nullable=False),
+        sa.Column("sealed_revision", sa.BigInteger(), nullable=False),
+        sa.Column("tail_points", sa.BigInteger(), nullable=False),
         sa.Column("last_step", sa.BigInteger(), nullable=True),
         sa.Column("last_value", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"], name="fk_series_job_id", ondelete="CASCADE"),
@@ -286,7 +288,6 @@ def upgrade() -> None:
         sa.Column("series_id", SERIAL, nullable=False),
         sa.Column("first_step", sa.BigInteger(), nullable=False),
         sa.Column("last_step", sa.BigInteger(), nullable=False),
-        sa.Column("count", sa.BigInteger(), nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.Column("summary", sa.LargeBinary(), nullable=False),
         sa.Column("points", sa.LargeBinary(), nullable=False),
@@ -315,22 +316,13 @@ def upgrade() -> None:
         sa.Column("boot", sa.Text(), nullable=True),
         sa.Column("renewed", sa.Double(), nullable=True),
         sa.Column("outcome", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("received", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("released", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["attempt_id"], ["attempts.id"], name="fk_placements_attempt_id", ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("attempt_id", "node", name="pk_placements"),
     )
     op.create_index("ix_placements_released_node", "placements", ["released", "node"])
 
-    op.create_table(
-        "points",
-        sa.Column("series_id", SERIAL, nullable=False),
-        sa.Column("step", sa.BigInteger(), nullable=False),
-        sa.Column("value", sa.Double(), nullable=True),
-        sa.Column("revision", sa.BigInteger(), nullable=False),
-        sa.ForeignKeyConstraint(["series_id"], ["series.id"], name="fk_points_series_id", ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("series_id", "step", name="pk_points"),
-        sqlite_with_rowid=False,
-    )
     op.create_table(
         "profiles",
         sa.Column("number", SERIAL, nullable=False),
@@ -349,12 +341,13 @@ def upgrade() -> None:
     op.create_index("ix_profiles_attempt_id", "profiles", ["attempt_id"])
 
     op.create_table(
-        "streams",
-        sa.Column("attempt_id", sa.Text(), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("count", sa.BigInteger(), nullable=False),
-        sa.ForeignKeyConstraint(["attempt_id"], ["attempts.id"], name="fk_streams_attempt_id", ondelete="CASCADE"),
-        sa.PrimaryKeyConstraint("attempt_id", "name", name="pk_streams"),
+        "tails",
+        sa.Column("series_id", SERIAL, nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("points", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["series_id"], ["series.id"], name="fk_tails_series_id", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("series_id", "revision", name="pk_tails"),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "aliases",

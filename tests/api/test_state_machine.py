@@ -22,6 +22,7 @@ from dalsegno.api.refusals import Conflict
 from dalsegno.api.service import tick
 from dalsegno.api.tables import Attempt, Hold, Job, Placement, now
 from dalsegno.documents import merge
+from dalsegno.schemas import Resumption
 from support.nodes import SPEC
 
 LEASE = 60
@@ -61,7 +62,7 @@ class ControlPlane(RuleBasedStateMachine):
     def control(self, which, verb):
         with suppress(Conflict, ZeroDivisionError), self.database.deciding() as session:
             job = session.scalar(select(Job).filter_by(id=self.runs[which % len(self.runs)]))
-            getattr(controls, verb)(session, job, "user", *[None] * (verb == "resume"))
+            getattr(controls, verb)(session, job, "user", *[Resumption()] * (verb == "resume"))
 
     @rule(seconds=st.sampled_from([0, 15]))
     def pass_time(self, seconds):
