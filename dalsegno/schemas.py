@@ -189,7 +189,7 @@ class Metrics(BaseModel):
 
 class NewPoints(BaseModel, extra="forbid"):
     steps: Annotated[list[Step], FailFast()]  # or a million bad ones would make a million errors
-    values: Annotated[Numbers, FailFast()]
+    values: Annotated[list[Number], FailFast()]
 
 
 class NewMetrics(BaseModel, extra="forbid"):
