@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import statistics
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout
@@ -12,16 +11,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import torch
+
 from dalsegno.documents import merge
 from dalsegno.journal import Assignment, Record, Workspace
 from dalsegno.spec import read_spec, resolve
-from dalsegno.training.engine.feed import MicroBatch
 from dalsegno.training.engine.reporting import Reporter
 from dalsegno.training.engine.setup import Training, set_up
 from dalsegno.training.engine.world import World
 from dalsegno.training.starters import write_starter
 
 SCRATCH = TemporaryDirectory(prefix="dalsegno-bench-")
+WORKSPACE = Workspace(Path(SCRATCH.name) / "attempt")
 
 
 @cache
@@ -41,43 +42,37 @@ def training(*layers: dict[str, Any], device: str = "cpu") -> Iterator[Training]
     """The run that the layers merge into, ready for its first step."""
     spec, world = resolve(merge(*layers)).spec.model_dump(mode="json"), World.join(device)
     assignment = Assignment(kind="run", spec=spec, device=device, cache_dir=Path(SCRATCH.name) / "cache", cache_gb=10)
-    with TemporaryDirectory(dir=SCRATCH.name) as folder:
-        with redirect_stdout(io.StringIO()):
-            ready = set_up(assignment, Workspace(Path(folder)), world, Unheard())
-        with closing(ready.feed):
-            yield ready
+    with redirect_stdout(io.StringIO()):
+        ready = set_up(assignment, WORKSPACE, world, Unheard())
+    with closing(ready.feed):
+        yield ready
 
 
 class Pace(NamedTuple):
-    """Of one step, or the medians of several."""
+    """Of some steps together."""
 
-    seconds: float
-    flops_per_second: float
-    waiting: float  # the share of the time that passed before the step had its data
-    loading: float  # processor time of the other threads, as a share of the time
-
-    @classmethod
-    def median(cls, paces: list[Pace]) -> Pace:
-        """But the mean of the two shares, to which a few steps may give all that they have."""
-        seconds, flops, waiting, loading = zip(*paces, strict=True)
-        mean = statistics.fmean
-        return cls(statistics.median(seconds), statistics.median(flops), mean(waiting, seconds), mean(loading, seconds))
+    steps: int
+    seconds: float  # on the wall clock, until the device had finished
+    busy: float  # seconds of processor time, in all threads: on one core, the same less what other programs took
+    loading: float  # those of other threads than the training one
+    waiting: float  # seconds that passed before the steps had their data
+    flops: float
+    mfu: float
 
 
-def batches(run: Training) -> Iterator[list[MicroBatch]]:
-    return run.feed.steps(run.stepper.progress.step + 1, run.feed.total_steps)
-
-
-def paces(run: Training) -> Iterator[Pace]:
-    """Takes a step for each that is asked for."""
-    steps = batches(run)
+def paces(run: Training, steps: int) -> Iterator[Pace]:
+    """Takes so many more steps for each that is asked for."""
+    batches, meter = run.feed.steps(1, run.feed.total_steps), run.stepper.speedometer
     while True:
-        run.stepper.speedometer.restart()
-        began, others = time.perf_counter(), time.process_time() - time.thread_time()
-        micro_batches = next(steps)
-        waited = time.perf_counter() - began
-        run.stepper.step(micro_batches)
-        seconds, others = time.perf_counter() - began, time.process_time() - time.thread_time() - others
-        yield Pace(
-            seconds, run.stepper.speedometer.read()["speed/flops_per_second"], waited / seconds, others / seconds
-        )
+        meter.restart()
+        began, busy, own, waiting = time.perf_counter(), time.process_time(), time.thread_time(), 0.0
+        for _ in range(steps):
+            asked = time.perf_counter()
+            micro_batches = next(batches)
+            waiting += time.perf_counter() - asked
+            run.stepper.step(micro_batches)
+        if run.method.device.type == "cuda":
+            torch.cuda.synchronize()
+        rates, seconds, busy = meter.read(), time.perf_counter() - began, time.process_time() - busy
+        flops = rates["speed/flops_per_second"] * seconds
+        yield Pace(steps, seconds, busy, busy - (time.thread_time() - own), waiting, flops, rates["speed/mfu"])
