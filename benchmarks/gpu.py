@@ -68,8 +68,8 @@ def measure(method: str, compiled: bool, device: str, assignments: list[str]) ->
     )
     note(
         f"{median(pace.seconds for pace in taken) / STEPS:.3f} s a step, "
-        f"{median(pace.waiting / pace.seconds for pace in taken):.1%} of it waiting for data; {start_up:.0f} s to start; "
-        f"peak memory {peak:.2f} GB, estimated {expected:.2f}"
+        f"{median(pace.waiting / pace.seconds for pace in taken):.1%} of it waiting for data; "
+        f"{start_up:.0f} s to start; peak memory {peak:.2f} GB, estimated {expected:.2f}"
     )
 
 
@@ -90,7 +90,9 @@ def main() -> None:
         for mode in options.mode or ["eager", "compiled"]:
             # Each has a process of its own, so that its peak is its own and running out of memory ends only it.
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                if error := process.submit(measure, method, mode == "compiled", options.device, options.set).exception():
+                if error := process.submit(
+                    measure, method, mode == "compiled", options.device, options.set
+                ).exception():
                     failures += 1
                     print(f"  {method}, {mode}: {error!r}", file=sys.stderr)
     sys.exit(failures > 0)

@@ -23,7 +23,8 @@ ROUNDS, STEPS = 5, 3
 def measure(method: str, compiled: bool) -> None:
     with training(starter(method), {"preset": "small", "train": {"compile": compiled}}) as run:
         rounds = [
-            (pace, product_rate(torch.device("cpu"), torch.float32)) for pace in islice(paces(run, STEPS), 1, 1 + ROUNDS)
+            (pace, product_rate(torch.device("cpu"), torch.float32))
+            for pace in islice(paces(run, STEPS), 1, 1 + ROUNDS)
         ]
     taken, peaks = zip(*rounds, strict=True)
     ours, peak = median(pace.flops / pace.busy for pace in taken) / 1e9, median(peaks) / 1e9
@@ -42,7 +43,9 @@ def measure(method: str, compiled: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.steps", description=__doc__)
     parser.add_argument("--method", action="append", choices=METHODS, help="default: all")
-    parser.add_argument("--mode", action="append", choices=["eager", "compiled"], help="default: eager; compiling takes minutes")
+    parser.add_argument(
+        "--mode", action="append", choices=["eager", "compiled"], help="default: eager; compiling takes minutes"
+    )
     options = parser.parse_args()
     for mode in options.mode or ["eager"]:
         for method in options.method or METHODS:

@@ -17,7 +17,7 @@ EXPORTED = "model.safetensors"  # an export's only file of tensors
 ASSETS = "assets"  # what was fitted to the data or taken from `init_from`; the same in all of a run's checkpoints
 
 
-class LossScale(BaseModel):
+class LossScale(BaseModel, frozen=True):
     """What an fp16 run multiplies its loss by."""
 
     factor: float = 2.0**16

@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import wait
 from pathlib import Path
 
@@ -77,7 +78,7 @@ def conforming(method, name, spec, *layers):
 
 @contextmanager
 def set_up(folder, *layers, device="cpu"):
-    """A run on one rank that stands before its first step."""
+    """A run that stands before its first step."""
     from dalsegno.training.alone import FolderReporter
     from dalsegno.training.engine import setup
     from dalsegno.training.engine.world import World
@@ -140,6 +141,30 @@ def train_in_rank(document, out, stop_requested=lambda: False):
     from dalsegno.training.alone import train_alone
 
     train_alone(resolved(document), out, read_settings(), stop_requested)
+
+
+def train_traced(document, out):
+    """For `on_ranks`: `train.compile` traces the blocks, but spends no minutes on making kernels."""
+    import torch
+
+    from dalsegno.training.engine import blocks
+
+    blocks.compiled = partial(torch.compile, backend="eager", dynamic=True, fullgraph=True)
+    train_in_rank(document, out)
+
+
+def count_gradient_exchanges(document, out):
+    """For `on_ranks`: writes how often rank 0 made each kind of collective in one step."""
+    import torch
+    from torch.profiler import profile
+
+    with set_up(out, document) as run, profile() as watched:
+        step = next(run.feed.steps(1, 1))
+        for micro in step:
+            run.replica.accumulate(micro.batch, torch.ones(len(run.method.terms)), last=micro is step[-1])
+    if os.environ["RANK"] == "0":
+        calls = {event.key: event.count for event in watched.key_averages() if event.key.startswith("c10d::")}
+        (out / "calls.json").write_text(json.dumps(calls))
 
 
 def train_with_rank_1_held_up(part, seconds, document, out):

@@ -5,17 +5,16 @@ A method can switch on more of its randomness here with `methods/NAME/conformanc
 
 import shutil
 from functools import cache
-from pathlib import Path
 
 import pytest
 import torch
 
-from dalsegno import documents, load
+from dalsegno import load
 from dalsegno.documents import merge
 from dalsegno.spec import METHODS, resolve, spec_class
 from dalsegno.training.engine.checkpoints import StoredModel
 from dalsegno.training.inference import export, open_model
-from support.training import evaluate, resolved, train
+from support.training import conforming, evaluate, resolved, train
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("method", METHODS)]
 
@@ -26,6 +25,8 @@ SHORT = {
     "checkpoint": {"every_steps": 10},
     "evaluation": {"when": "never"},
 }
+# Two groups of two. It also recomputes its blocks, which saves that option runs of its own.
+EXTRAS = {"hsdp": {"shard_ranks": 2, "activation_checkpointing": True}}
 
 
 @pytest.fixture(scope="session")
@@ -34,11 +35,11 @@ def runs(starter, tmp_path_factory):
 
     @cache
     def run(method, ranks, parallel):
-        own = Path(__file__).parent / "methods" / method / "conformance.yaml"
-        extras = documents.read(own) if own.exists() else {}
         stages = []
         for number, (name, spec) in enumerate(starter(method).items()):
-            spec = merge(spec, SHORT, extras.get(name, {}), {"train": {"parallel": parallel}})
+            spec = merge(
+                conforming(method, name, spec, SHORT), {"train": {"parallel": parallel, **EXTRAS.get(parallel, {})}}
+            )
             if number:
                 before = stages if ranks == 1 else run(method, 1, "ddp")
                 spec["init_from"] = str(before[number - 1][1].final)
@@ -60,13 +61,13 @@ def assert_same_curves(run, other):
         assert run.series(name) == pytest.approx(other.series(name), rel=1e-4), name
 
 
-@pytest.mark.parametrize(("ranks", "parallel"), [(2, "ddp"), (3, "ddp"), (2, "fsdp"), (3, "fsdp")])
+@pytest.mark.parametrize(("ranks", "parallel"), [(2, "ddp"), (3, "ddp"), (2, "fsdp"), (3, "fsdp"), (4, "hsdp")])
 def test_losses_do_not_depend_on_the_ranks(runs, method, ranks, parallel):
     for (_, alone), (_, spread) in zip(runs(method, 1, "ddp"), runs(method, ranks, parallel), strict=True):
         assert_same_curves(spread, alone)
 
 
-@pytest.mark.parametrize(("ranks", "parallel"), [(1, "ddp"), (4, "ddp"), (4, "fsdp")])
+@pytest.mark.parametrize(("ranks", "parallel"), [(1, "ddp"), (4, "ddp"), (3, "fsdp"), (4, "hsdp")])
 def test_a_resume_is_bit_equal(runs, method, ranks, parallel, tmp_path):
     for number, (spec, whole) in enumerate(runs(method, ranks, parallel)):
         resumed = resume_from_step_10(spec, whole, tmp_path / str(number), ranks)

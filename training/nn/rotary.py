@@ -22,12 +22,15 @@ class Rotation(NamedTuple):
         return Rotation(self.cos[..., first:, :], self.sin[..., first:, :], self.interleaved)
 
     def apply(self, x: Tensor) -> Tensor:  # [batch, heads, tokens, head_size]
-        if self.interleaved and not torch.compiler.is_compiling():  # one kernel for seven; the compiler fuses those
-            pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
-            return torch.view_as_real(pairs * torch.complex(self.cos, self.sin)).flatten(-2).type_as(x)
-        p, q = x.float().unflatten(-1, (-1, 2)).unbind(-1) if self.interleaved else x.float().chunk(2, -1)
-        turned = (p * self.cos - q * self.sin, p * self.sin + q * self.cos)
-        return (torch.stack(turned, -1).flatten(-2) if self.interleaved else torch.cat(turned, -1)).type_as(x)
+        """The result is always interleaved. Queries and keys are reordered alike, so attention cannot tell."""
+        pairs = x.float().unflatten(-1, (-1, 2)) if self.interleaved else x.float().unflatten(-1, (2, -1)).mT
+        if torch.compiler.is_compiling():  # which has no complex numbers, and fuses all this
+            p, q = pairs.unbind(-1)
+            turned = torch.stack([p * self.cos - q * self.sin, p * self.sin + q * self.cos], -1)
+        else:
+            numbers = torch.view_as_complex(pairs) if self.interleaved else torch.complex(*pairs.unbind(-1))
+            turned = torch.view_as_real(numbers * torch.complex(self.cos, self.sin))
+        return turned.flatten(-2).type_as(x)
 
 
 def angles(positions: Tensor, head_size: int, base: float = 10_000.0) -> Tensor:  # [...] -> [..., head_size / 2]

@@ -22,4 +22,4 @@ class TimestepEmbedding(nn.Module):
 
 def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
     """Adaptive layer norm's affine step; zeros leave `x` as it is."""
-    return x * (1 + scale) + shift
+    return torch.addcmul(shift, x, 1 + scale)

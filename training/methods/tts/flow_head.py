@@ -58,8 +58,8 @@ class FlowBlock(nn.Module):
         self, x: Tensor, condition: Tensor, rotation: Rotation, mask: Tensor, cache: KeyValueCache | None
     ) -> Tensor:
         shift, scale, gate, ffn_shift, ffn_scale, ffn_gate = self.adaLN_modulation(condition)[:, None].chunk(6, -1)
-        x = x[:, x.shape[1] - len(mask) :] + gate * self.attn(_adapt(x, shift, scale), cache, rotation, mask)
-        return x + ffn_gate * self.ffn(_adapt(x, ffn_shift, ffn_scale))
+        x = x[:, x.shape[1] - len(mask) :].addcmul(gate, self.attn(_adapt(x, shift, scale), cache, rotation, mask))
+        return x.addcmul(ffn_gate, self.ffn(_adapt(x, ffn_shift, ffn_scale)))
 
 
 class OutputLayer(nn.Module):
