@@ -29,6 +29,8 @@ def create_app(settings: Settings, *, migrate: bool = False) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         gc.freeze()  # or each full collection looks through all that was imported, and every request waits 100 ms
+        gc.set_threshold(20_000)  # so that a page of runs is gone again before a collection would look through it
+        gc.enable()
         with service.running():
             yield
 

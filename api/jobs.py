@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import bindparam, select
-from sqlalchemy.orm import Session, lazyload, undefer
+from sqlalchemy.orm import Session
 
 from dalsegno.errors import Problem, SpecError
 from dalsegno.journal import JobKind
@@ -17,17 +17,16 @@ from dalsegno.spec.run import Resources
 
 from .refusals import Conflict, NotFound
 from .states import note
-from .tables import Attempt, Job, new_id, now
+from .tables import Job, new_id, now
 
 UNCHECKED = "waiting for a worker to check its paths"
 
 _BY_ID = select(Job).where(Job.id == bindparam("id"), Job.kind == bindparam("kind"))
 _LOCKED = _BY_ID.with_for_update(key_share=True)
-_TO_SHOW = _BY_ID.options(undefer(Job.data), lazyload(Job.attempts).joinedload(Attempt.placements))
 
 
-def find(session: Session, kind: JobKind, job_id: str, *, lock: bool = False, to_show: bool = False) -> Job:
-    job = session.scalar(_LOCKED if lock else _TO_SHOW if to_show else _BY_ID, {"id": job_id, "kind": kind})
+def find(session: Session, kind: JobKind, job_id: str, *, lock: bool = False) -> Job:
+    job = session.scalar(_LOCKED if lock else _BY_ID, {"id": job_id, "kind": kind})
     if job is None:
         raise NotFound(f"there is no {kind} '{job_id}'")
     return job

@@ -4,48 +4,59 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.resources import files
+from typing import TYPE_CHECKING
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy import Connection
+from sqlalchemy import Connection, inspect, text
 from sqlalchemy.exc import OperationalError
 
 from dalsegno.errors import DalSegnoError
 
 from .database import Database
 
+if TYPE_CHECKING:  # Alembic is imported only to migrate, so a replica neither waits for it nor keeps it in memory
+    from alembic.config import Config
+
 
 def alembic_config(connection: Connection) -> Config:
+    from alembic.config import Config
+
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "dalsegno.migrations:")
     return config
 
 
+def revisions() -> list[str]:
+    """In order. A migration's file is named for its number."""
+    names = (file.name for file in files("dalsegno.migrations.versions").iterdir())
+    return sorted(name.partition("_")[0] for name in names if name[0].isdigit())
+
+
 @contextmanager
-def _inspect(database: Database) -> Iterator[tuple[Config, str | None, str | None]]:
-    """The revision that the database is at, and the one that it should be at."""
+def _inspect(database: Database) -> Iterator[tuple[Connection, bool]]:
+    """A connection, and whether the database is at the newest revision."""
     try:
         with database.deciding() as session:
-            config = alembic_config(session.connection())
-            scripts = ScriptDirectory.from_config(config)
-            current = MigrationContext.configure(session.connection()).get_current_revision()
-            if current and current not in {script.revision for script in scripts.walk_revisions()}:
+            connection, known = session.connection(), revisions()
+            has_tables = inspect(connection).has_table("alembic_version")
+            current = connection.scalar(text("SELECT version_num FROM alembic_version")) if has_tables else None
+            if current and current not in known:
                 raise DalSegnoError(f"the database's schema ({current}) is newer than this dalsegno; upgrade it")
-            yield config, current, scripts.get_current_head()
+            yield connection, current == max(known, default=None)
     except OperationalError as error:
         raise DalSegnoError(f"cannot use the database at {database.engine.url}: {error.orig}") from None
 
 
 def migrate(database: Database) -> str | None:
-    with _inspect(database) as (config, current, head):
-        if current != head:
-            command.upgrade(config, "head")
-    return head
+    with _inspect(database) as (connection, is_current):
+        if not is_current:
+            from alembic import command
+
+            command.upgrade(alembic_config(connection), "head")
+    return max(revisions(), default=None)
 
 
 def require_current(database: Database) -> None:
-    with _inspect(database) as (_, current, head):
-        if current != head:
+    with _inspect(database) as (_, is_current):
+        if not is_current:
             raise DalSegnoError("the database's schema is not that of this version; run: dalsegno migrate")

@@ -24,17 +24,17 @@ def _job(job: tables.Job) -> dict[str, Any]:
         "created_at": job.created_at,
         "ended_at": job.moved_at if job.state in schemas.ENDED else None,
         "attempts": [
-            schemas.Attempt(
-                number=attempt.number,
-                nodes=[placement.node for placement in attempt.placements],
-                device=attempt.device,
-                processes_per_node=len(attempt.placements[0].devices),
-                first_step=attempt.first_step,
-                last_step=attempt.last_step,
-                started_at=attempt.started_at,
-                ended_at=attempt.ended_at,
-                end_reason=attempt.end_reason,
-            )
+            {
+                "number": attempt.number,
+                "nodes": [placement.node for placement in attempt.placements],
+                "device": attempt.device,
+                "processes_per_node": len(attempt.placements[0].devices),
+                "first_step": attempt.first_step,
+                "last_step": attempt.last_step,
+                "started_at": attempt.started_at,
+                "ended_at": attempt.ended_at,
+                "end_reason": attempt.end_reason,
+            }
             for attempt in job.attempts
         ],
     }

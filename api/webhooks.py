@@ -14,7 +14,6 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from typing import Any
 
-import httpx
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -93,6 +92,8 @@ def _post(delivery: Delivery, webhook: Webhook) -> str | None:
         "webhook-timestamp": timestamp,
         "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
     }
+    import httpx  # which an API with no webhooks never needs
+
     try:
         with httpx.stream("POST", webhook.url, content=delivery.body, headers=headers, timeout=TIMEOUT) as reply:
             return None if reply.is_success else f"HTTP {reply.status_code}"

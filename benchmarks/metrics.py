@@ -23,7 +23,7 @@ def store_and_draw(kind: str, api: Api, mlflow: Mlflow, points: int) -> None:
         before = settled_bytes(run.server)
         run.fill(curve(points))
         sizes.append((settled_bytes(run.server) - before) / points)
-    ours, theirs = (1000 * took for took in medians(*(run.chart for run in runs)))
+    ours, theirs = (1000 * took for took in medians(*(run.chart for run in runs), repeats=3))
     work = f"chart of {points:,} points, {kind}"
     report(work, ours, theirs, unit="ms", against="MLflow", at_least=CHARTS[points], inverse=True)
     note("of {} spikes it shows {}, and MLflow's {}".format(SPIKES, *(spikes_among(run.peaks()) for run in runs)))

@@ -8,7 +8,7 @@ import time
 from .results import report, seconds
 from .services import Api, Mlflow, Server, databases
 
-REPEATS, REST = 3, 3  # the second in seconds
+REPEATS, REST = 3, 2  # the second in seconds
 
 
 def restart(server: Server) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from dalsegno.protocol import Chunk, Launch
 from .tailing import LogTail, Tail
 from .torchrun import launcher_log, local_ranks
 
-INTERVAL = 0.25  # seconds
+INTERVAL = 1.0  # seconds for which points and log lines gather, since the API pays by the shipment
 SHIPMENT_BYTES = 2 << 20
 
 
@@ -32,16 +32,22 @@ class Shipper:
         self._logs[None] = LogTail(launcher_log(workspace))
         self._own: deque[Record] = deque(maxlen=10_000)
         self._sent: Counter[str] = Counter()
-        self._closing = threading.Event()
+        self._woken, self._is_closing = threading.Event(), False
         self._turn = threading.Lock()
 
     def add(self, record: Record) -> None:
         """A record of the worker's own."""
         self._own.append(record)
 
+    def hurry(self) -> None:
+        """Something is in the journals that others wait for."""
+        self._woken.set()
+
     def run(self) -> None:
         """Ship as records come, until `close`."""
-        while not self._closing.wait(INTERVAL):
+        while not self._is_closing:
+            self._woken.wait(INTERVAL)
+            self._woken.clear()
             with self._turn:
                 while self._ship(final=False) > 1000:  # behind, as after an outage
                     pass
@@ -53,7 +59,8 @@ class Shipper:
                 pass
 
     def close(self) -> None:
-        self._closing.set()
+        self._is_closing = True
+        self.hurry()
 
     def _ship(self, final: bool) -> int:
         budget, node = SHIPMENT_BYTES // (2 * len(self._logs)), self._node_rank

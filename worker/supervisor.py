@@ -128,7 +128,7 @@ class Supervisor:
         host = self._host
         gpus = [host.gpus[index] for index in launch.devices] if launch.device == "cuda" else []
         torchrun = Torchrun(launch, self._workspace, environment(launch, self._workspace, gpus, host.address))
-        watch = Watch(launch, self._workspace, torchrun)
+        watch = Watch(launch, self._workspace, torchrun, shipper.hurry)
         deadline, sample_at = None, 0.0
         try:
             while not watch.is_over() and not self._kill.wait(POLL):

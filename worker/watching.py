@@ -8,10 +8,21 @@ from __future__ import annotations
 
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from dalsegno.documents import storable
-from dalsegno.journal import Failed, Finished, Started, Underway, Workspace, read_record, root_cause
+from dalsegno.journal import (
+    Failed,
+    Finished,
+    Measured,
+    Preparing,
+    Started,
+    Underway,
+    Workspace,
+    read_record,
+    root_cause,
+)
 from dalsegno.protocol import Launch, Outcome
 
 from .tailing import Tail
@@ -30,8 +41,9 @@ def disk_full(folder: Path) -> Failed | None:
 
 
 class Watch:
-    def __init__(self, launch: Launch, workspace: Workspace, torchrun: Torchrun) -> None:
-        self.has_started = False
+    def __init__(self, launch: Launch, workspace: Workspace, torchrun: Torchrun, on_news: Callable[[], None]) -> None:
+        """`on_news` is called for each record but those that come all the time."""
+        self.has_started, self._on_news = False, on_news
         self._launch, self._workspace, self._torchrun = launch, workspace, torchrun
         self._journals = {rank: Tail(workspace.journal(rank)) for rank in local_ranks(launch)}
         self._ends: dict[int, Finished | Failed] = {}
@@ -85,6 +97,8 @@ class Watch:
                     self._is_underway |= isinstance(record, Underway)
                     if isinstance(record, Finished | Failed):
                         self._ends[rank] = record
+                    if not isinstance(record, Measured | Preparing):
+                        self._on_news()
 
     def _end_within(self, seconds: float) -> None:
         self._deadline = self._deadline or time.monotonic() + seconds

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -80,11 +80,21 @@ class _Paging:
         *,
         newest_first: bool = False,
     ) -> Page[Item]:
+        return self.by_key(lambda window: session.scalars(window).all(), query, key, show, newest_first)
+
+    def by_key(
+        self,
+        load: Callable[[Select[Any]], Sequence[Any]],
+        query: Select[Any],
+        key: InstrumentedAttribute[Any],
+        show: Callable[[Any], Item],
+        newest_first: bool,
+    ) -> Page[Item]:
         """Pages go by a unique key, so rows that arrive in between shift nothing."""
         if self.cursor is not None:
             after = self.cursor if key.type.python_type is str else whole_number(self.cursor)
             query = query.where(key < after if newest_first else key > after)
-        rows = session.scalars(query.order_by(key.desc() if newest_first else key).limit(self.limit + 1)).all()
+        rows = load(query.order_by(key.desc() if newest_first else key).limit(self.limit + 1))
         more = str(getattr(rows[-2], key.key)) if len(rows) > self.limit else None
         return Page(items=[show(row) for row in rows[: self.limit]], next_cursor=more)
 

@@ -7,13 +7,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from sqlalchemy import or_, select
-from sqlalchemy.orm import selectinload
 
 from dalsegno import documents, schemas
 from dalsegno.errors import DalSegnoError, Problem, SpecError
 
-from .. import controls, jobs, standings, submissions, views
-from ..tables import Attempt, Job, Tag
+from .. import controls, jobs, snapshots, standings, submissions, views
+from ..tables import Job, Tag
 from .inputs import MEMBER, VIEWER, IdempotencyKey, Member, Paging, TheService
 
 router = APIRouter(prefix="/runs", tags=["runs"], dependencies=[VIEWER])
@@ -79,21 +78,21 @@ def list_runs(
     q: Annotated[str | None, Query(description="Part of a name or id.")] = None,
     sort: Annotated[str | None, Query(max_length=251, description=_SORT)] = None,
 ) -> schemas.Page[schemas.Run]:
-    equal = {"kind": "run", "method": method, "project": project, "owner": owner}
-    query = select(Job).filter_by(**{column: value for column, value in equal.items() if value is not None})
+    equal = {"method": method, "project": project, "owner": owner}
+    query = snapshots.RUNS.filter_by(**{column: value for column, value in equal.items() if value is not None})
     if state:
         query = query.where(Job.state.in_(state))
     for one in tag or []:
         query = query.where(Job.id.in_(select(Tag.job_id).where(Tag.tag == one)))
     if q:
         query = query.where(or_(Job.name.icontains(q, autoescape=True), Job.id.icontains(q, autoescape=True)))
-    query = query.options(selectinload(Job.attempts).joinedload(Attempt.placements))
     show = partial(views.run, in_list=True)
     with service.database.reading() as session:
+        load = partial(snapshots.load, session)
         if not sort:
-            return paging.page(session, query, Job.number, show, newest_first=True)
+            return paging.by_key(load, query, Job.number, show, newest_first=True)
         query = standings.in_order(session, query, sort)
-        return paging.by_position(lambda offset, count: map(show, session.scalars(query.offset(offset).limit(count))))
+        return paging.by_position(lambda offset, count: map(show, load(query.offset(offset).limit(count))))
 
 
 @router.post("/cancel")
@@ -107,7 +106,7 @@ def cancel_tagged_runs(service: TheService, who: Member, body: schemas.Tagged) -
 @router.get("/{run_id}")
 def get_run(service: TheService, run_id: str) -> schemas.Run:
     with service.database.reading() as session:
-        return views.run(jobs.find(session, "run", run_id, to_show=True))
+        return views.run(snapshots.find(session, run_id))
 
 
 @router.patch("/{run_id}", dependencies=[MEMBER])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -145,6 +146,7 @@ def demo(
 def api(host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1", port: Port = 8000) -> None:
     """Serve the API. Any number of replicas may share one database."""
     require("api")
+    gc.disable()  # until it serves: imports leave little garbage and much to look through
     from dalsegno.api.app import create_app, listen, make_server
 
     settings = read_settings()

@@ -1,6 +1,9 @@
 import math
 
 import numpy as np
+from sqlalchemy import event
+
+from dalsegno.api import metrics
 
 
 def post(api, run_id, steps, values, name="mine", status=200):
@@ -102,3 +105,27 @@ def test_gpu_readings_are_filed_under_the_current_step(api, node, running):
     node.measure(attempt, [7])
     node.ship(attempt, {"kind": "sampled", "values": {"gpu/utilisation/a": 0.9}})
     assert read(api, run_id, "gpu/utilisation/a") == {"steps": [7], "values": [0.9]}
+
+
+def test_a_poll_takes_no_more_statements_for_many_series_than_for_one(api):
+    def statements_of_a_poll(names):
+        run_id, statements = api.submit(), []
+        for name in names:
+            post(api, run_id, range(600), range(600), name)
+        cursor = api.get(f"/runs/{run_id}/metrics")["cursor"]
+        for name in names:
+            post(api, run_id, [600], [1], name)
+        event.listen(api.service.database.engine, "before_cursor_execute", lambda *about: statements.append(about))
+        update = api.get(f"/runs/{run_id}/metrics", cursor=cursor)["series"]
+        assert update == {name: {"steps": [600], "values": [1]} for name in names}
+        return len(statements)
+
+    assert statements_of_a_poll("a") == statements_of_a_poll("abcde") > 0
+
+
+def test_a_run_takes_only_so_many_series_of_the_users_own(api, monkeypatch):
+    monkeypatch.setattr(metrics, "MAX_OWN_SERIES", 2)
+    run_id = api.submit()
+    for name, status in (("a", 200), ("b", 200), ("c", 422), ("a", 200)):
+        post(api, run_id, [1], [1], name, status)
+    assert api.run(run_id)["latest"] == {"a": 1, "b": 1}

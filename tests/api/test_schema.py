@@ -1,6 +1,7 @@
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from sqlalchemy import text
 from sqlalchemy.exc import IntegrityError
 
@@ -12,6 +13,11 @@ from dalsegno.api.tables import Attempt, Base, Hold, now
 def test_the_migrations_give_the_tables_that_the_code_declares(api):
     with api.service.database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+
+
+def test_the_files_names_give_the_revisions_that_alembic_finds():
+    scripts = ScriptDirectory.from_config(schema.alembic_config(None))
+    assert schema.revisions() == [script.revision for script in scripts.walk_revisions()][::-1]
 
 
 def test_a_newer_schema_is_refused(api):
