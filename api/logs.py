@@ -14,12 +14,13 @@ from .tables import Event, Job, LogLine
 
 MOST_KEPT = 256 << 20  # characters a job, with each line's overhead
 DROPPED_AT_ONCE = 1000
+_ADD = insert(LogLine)
 
 
 def append(session: Session, job: Job, lines: list[dict[str, Any]]) -> None:
     """The caller holds the job's row."""
     connection = session.connection()
-    connection.execute(insert(LogLine), lines)
+    connection.execute(_ADD, lines)
     job.log_size += sum(len(line["text"]) + LINE_OVERHEAD for line in lines)
     if job.log_size <= MOST_KEPT:
         return

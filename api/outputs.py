@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from dalsegno import schemas
@@ -18,6 +18,10 @@ from . import attempts, views
 from .refusals import Conflict, NotFound
 from .states import note
 from .tables import Job, Profile, Sample, new_id, now
+
+_WANTED = select(Profile.attempt_id, Profile.id, Profile.steps).where(  # built once, since each heartbeat asks
+    Profile.attempt_id.in_(bindparam("attempts", expanding=True)), ~Profile.is_complete
+)
 
 
 def take(session: Session, attempt_id: str, message: Delivered) -> None:
@@ -58,8 +62,8 @@ def request_profile(session: Session, run: Job, steps: int, who: str) -> Profile
 
 
 def wanted_profiles(session: Session, attempt_ids: Iterable[str]) -> dict[str, ProfileRequest]:
-    wanted = select(Profile).where(Profile.attempt_id.in_(attempt_ids), ~Profile.is_complete)
-    return {row.attempt_id: ProfileRequest(id=row.id, steps=row.steps) for row in session.scalars(wanted)}
+    wanted = session.connection().execute(_WANTED, {"attempts": list(attempt_ids)})
+    return {row.attempt_id: ProfileRequest(id=row.id, steps=row.steps) for row in wanted}
 
 
 def find_profile(session: Session, run_id: str, profile_id: str) -> Profile:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, cast
 
-from sqlalchemy import Select, bindparam, select
+from sqlalchemy import Row, Select, bindparam, select
 from sqlalchemy.orm import Session
 
 from .refusals import NotFound
@@ -35,17 +35,22 @@ class _Attempt(SimpleNamespace):
     ranks = Attempt.ranks
 
 
+def _filled(copy: SimpleNamespace, names: list[str], row: Row[Any]) -> SimpleNamespace:
+    vars(copy).update(zip(names, row, strict=True))
+    return copy
+
+
 def load(session: Session, query: Select[Any], parameters: Mapping[str, Any] | None = None) -> list[Job]:
     """The runs of a query that was made from `RUNS`, with their attempts and those with their placements."""
     rows = session.connection().execute(query, parameters)
     names = list(rows.keys())
-    runs = {row.id: _Run(**dict(zip(names, row, strict=True)), attempts=[]) for row in rows.all()}
+    runs = {row.id: _filled(_Run(attempts=[]), names, row) for row in rows.all()}
     rows = session.connection().execute(_PLACEMENTS, {"ids": list(runs)})
     names = list(rows.keys())
     for row in rows.all():
         attempts = runs[row.job_id].attempts
         if not attempts or attempts[-1].id != row.id:
-            attempts.append(_Attempt(**dict(zip(names, row, strict=True)), placements=[]))
+            attempts.append(_filled(_Attempt(placements=[]), names, row))
         attempts[-1].placements.append(row)
     return cast(list[Job], list(runs.values()))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any
 from urllib.parse import quote
 
@@ -12,6 +13,12 @@ from dalsegno.store import Store
 
 from . import checkpoints, evaluations, sparklines, tables
 from .goodput import goodput
+
+_AS_STORED = (
+    *("name", "method", "project", "notes", "forked_from", "requested", "step", "total_steps", "latest", "scores"),
+    *("warnings", "spec", "parameters", "trainable_parameters"),
+)
+_stored = attrgetter(*_AS_STORED)
 
 
 def _job(job: tables.Job) -> dict[str, Any]:
@@ -41,24 +48,17 @@ def _job(job: tables.Job) -> dict[str, Any]:
 
 
 def run(job: tables.Job, *, in_list: bool = False) -> schemas.Run:
-    columns = ("name", "method", "project", "notes", "forked_from", "requested", "step", "total_steps", "scores")
-    return schemas.Run.model_validate(
-        _job(job)
-        | {
-            column: getattr(job, column)
-            for column in (*columns, "warnings", "spec", "parameters", "trainable_parameters")
-        }
-        | {
-            "tags": job.spec["tags"],
-            "eta_seconds": _eta(job),
-            "latest": job.latest,
-            "sparkline": sparklines.values(job.sparkline),
-            "primary": job.primary_score,
-            "slowest": _slowest(job),
-            "goodput": goodput(job, tables.now()),
-            "data": None if in_list else job.data,
-        }
-    )
+    shown = {
+        "tags": job.spec["tags"],
+        "eta_seconds": _eta(job),
+        "sparkline": sparklines.values(job.sparkline),
+        "primary": job.primary_score,
+        "slowest": _slowest(job),
+        "goodput": goodput(job, tables.now()),
+        "data": None if in_list else job.data,
+    }
+    shown.update(zip(_AS_STORED, _stored(job), strict=True))
+    return schemas.Run.model_validate(_job(job) | shown)
 
 
 def _slowest(job: tables.Job) -> schemas.Slowest | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from .copies import multiply
 from .nodes import SPEC, SyntheticNode
 from .results import medians, report
-from .services import Api, Mlflow, databases
+from .services import Api, Mlflow, side_by_side
 
 RUNS, PAGE = 2000, 100
 
@@ -43,18 +43,16 @@ def fill_theirs(mlflow: Mlflow, like: dict) -> None:
 
 
 def main() -> None:
-    with databases() as kinds:
-        for kind, new in kinds.items():
-            with Api(new()) as api, Mlflow(new()) as mlflow:
-                copy_ours(api, run_id := finished_run(api), RUNS - 1)
-                fill_theirs(mlflow, api.line.ask("GET", f"/runs/{run_id}"))
-                search = {"experiment_ids": ["0"], "max_results": PAGE}
-                pages = our_page(api), mlflow.line.prepare("POST", "/api/2.0/mlflow/runs/search", search)
-                if not len(json.loads(pages[0]())["items"]) == len(json.loads(pages[1]())["runs"]) == PAGE:
-                    raise RuntimeError("a page is not full")
-                ours, theirs = (1000 * took for took in medians(*pages, repeats=21))
-            work = f"first page of {RUNS:,} runs, {kind}"
-            report(work, ours, theirs, unit="ms", against="MLflow", at_least=5, inverse=True)
+    for kind, api, mlflow in side_by_side():
+        copy_ours(api, run_id := finished_run(api), RUNS - 1)
+        fill_theirs(mlflow, api.line.ask("GET", f"/runs/{run_id}"))
+        search = {"experiment_ids": ["0"], "max_results": PAGE}
+        pages = our_page(api), mlflow.line.prepare("POST", "/api/2.0/mlflow/runs/search", search)
+        if not len(json.loads(pages[0]())["items"]) == len(json.loads(pages[1]())["runs"]) == PAGE:
+            raise RuntimeError("a page is not full")
+        ours, theirs = (1000 * took for took in medians(*pages, repeats=21))
+        work = f"first page of {RUNS:,} runs, {kind}"
+        report(work, ours, theirs, unit="ms", against="MLflow", at_least=5, inverse=True)
 
 
 if __name__ == "__main__":

@@ -210,3 +210,11 @@ def settled_bytes(server: Api | Mlflow) -> int:
         found = connection.exec_driver_sql(size).scalar_one()
     engine.dispose()
     return found
+
+
+def side_by_side() -> Iterator[tuple[str, Api, Mlflow]]:
+    """Both servers on each kind of database in turn."""
+    with databases() as kinds:
+        for kind, new in kinds.items():
+            with Api(new()) as api, Mlflow(new()) as mlflow:
+                yield kind, api, mlflow

@@ -6,7 +6,7 @@ import statistics
 import time
 
 from .results import report, seconds
-from .services import Api, Mlflow, Server, databases
+from .services import Server, side_by_side
 
 REPEATS, REST = 3, 2  # the second in seconds
 
@@ -20,13 +20,11 @@ def restart(server: Server) -> tuple[float, float]:
 
 
 def main() -> None:
-    with databases() as kinds:
-        for kind, new in kinds.items():
-            with Api(new()) as ours, Mlflow(new()) as theirs:
-                rounds = [(*restart(ours), *restart(theirs)) for _ in range(REPEATS)]
-            start, memory, their_start, their_memory = map(statistics.median, zip(*rounds, strict=True))
-            report(f"start, {kind}", start, their_start, unit="s", against="MLflow", at_least=3, inverse=True)
-            report(f"idle memory, {kind}", memory, their_memory, unit="MiB", against="MLflow", at_least=3, inverse=True)
+    for kind, ours, theirs in side_by_side():
+        rounds = [(*restart(ours), *restart(theirs)) for _ in range(REPEATS)]
+        start, memory, their_start, their_memory = map(statistics.median, zip(*rounds, strict=True))
+        report(f"start, {kind}", start, their_start, unit="s", against="MLflow", at_least=3, inverse=True)
+        report(f"idle memory, {kind}", memory, their_memory, unit="MiB", against="MLflow", at_least=3, inverse=True)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ from . import (
     workers,
 )
 
+# A request is tried against each route in turn, so the busiest come first.
 SUBJECTS = (
-    *(about, runs, sweeps, history, stream, insights, checkpoints, evaluations, preparations),
-    *(cluster, tokens, webhooks, workers),
+    *(workers, runs, history, about, sweeps, stream, insights, checkpoints, evaluations, preparations),
+    *(cluster, tokens, webhooks),
 )

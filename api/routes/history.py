@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 from sqlalchemy import select
 
 from dalsegno import schemas
@@ -14,13 +14,14 @@ from dalsegno.journal import JobKind
 from .. import jobs, metrics, views
 from ..tables import Event, LogLine
 from .inputs import MEMBER, VIEWER, Paging, TheService, whole_number
+from .replies import encoded
 
 router = APIRouter(dependencies=[VIEWER])
 MOST_POINTS = 1_000_000
 Bounded = Annotated[int | None, Query(ge=0, le=2**53)]
 
 
-@router.get("/runs/{run_id}/metrics", tags=["runs"], response_model_exclude_none=True)
+@router.get("/runs/{run_id}/metrics", tags=["runs"], response_model=schemas.Metrics)
 def get_metrics(
     service: TheService,
     run_id: str,
@@ -29,16 +30,16 @@ def get_metrics(
     to_step: Bounded = None,
     max_points: Annotated[int, Query(ge=1, le=1_000_000)] = 1000,
     cursor: Annotated[str | None, Query(description="From an earlier reply: only what is new since.")] = None,
-) -> schemas.Metrics:
+) -> Response:
     wanted = [name.strip() for name in names.split(",") if name.strip()] if names else None
     first, last = from_step or 0, metrics.LAST_STEP if to_step is None else to_step
     since = whole_number(cursor) if cursor else None
     with service.database.reading() as session:
-        return metrics.read(session, run_id, wanted, first, last, max_points, since)
+        return encoded(metrics.read(session, run_id, wanted, first, last, max_points, since), exclude_none=True)
 
 
-@router.post("/runs/{run_id}/metrics", tags=["runs"], dependencies=[MEMBER])
-def add_metrics(service: TheService, run_id: str, body: schemas.NewMetrics) -> schemas.Written:
+@router.post("/runs/{run_id}/metrics", tags=["runs"], dependencies=[MEMBER], response_model=schemas.Written)
+def add_metrics(service: TheService, run_id: str, body: schemas.NewMetrics) -> Response:
     for name, points in body.series.items():
         if len(points.steps) != len(points.values):
             raise SpecError(Problem(f"series.{name}", f"{len(points.steps)} steps, but {len(points.values)} values"))
@@ -47,7 +48,7 @@ def add_metrics(service: TheService, run_id: str, body: schemas.NewMetrics) -> s
         raise SpecError(Problem("series", f"a request may hold {MOST_POINTS:,} points; send these in parts"))
     with service.database.recording() as session:
         metrics.append(session, jobs.find(session, "run", run_id, lock=True), columns, by_trainer=False)
-    return schemas.Written(points=count)
+    return encoded(schemas.Written(points=count))
 
 
 def _add_logs_and_events(kind: JobKind) -> None:

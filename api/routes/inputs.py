@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Header, Path, Query, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.concurrency import run_in_threadpool
+from fastapi.openapi.models import HTTPBearer
+from fastapi.security.base import SecurityBase
+from fastapi.security.utils import get_authorization_scheme_param
 from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
@@ -20,7 +23,6 @@ from ..service import Service
 
 Item = TypeVar("Item")
 COOKIE = "dalsegno_token"
-_bearer = HTTPBearer(auto_error=False)
 
 
 async def _service(request: Request) -> Service:
@@ -30,12 +32,11 @@ async def _service(request: Request) -> Service:
 TheService = Annotated[Service, Depends(_service)]
 
 
-async def _secret(
-    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
-) -> str | None:
+async def _secret(request: Request) -> str | None:
     """A browser sends the cookie with any page's request, but lets only our own pages add a header to it."""
-    if bearer:
-        return bearer.credentials
+    scheme, secret = get_authorization_scheme_param(request.headers.get("authorization"))
+    if scheme.lower() == "bearer" and secret:
+        return secret
     cookie = request.cookies.get(COOKIE)
     if cookie and request.method not in ("GET", "HEAD") and request.headers.get("x-requested-with") != "dalsegno":
         raise Forbidden("with the sign-in cookie, a change also needs the header 'X-Requested-With: dalsegno'")
@@ -45,21 +46,27 @@ async def _secret(
 Secret = Annotated[str | None, Depends(_secret)]
 
 
-def _identified(service: TheService, secret: Secret) -> Caller:
+def _identify(service: Service, secret: str | None) -> Caller:
     with service.database.glancing() as connection:
         return auth.identify(connection, secret)
 
 
-def _caller(role: Role) -> Any:
-    """However many roles a route asks for, its token is looked up once."""
+class _Holder(SecurityBase):
+    """Gives the name of a caller who holds a role. It has no dependencies, since each costs as much as a query."""
 
-    async def name(caller: Annotated[Caller, Depends(_identified)]) -> str:
-        return auth.permit(caller, role).name
+    model, scheme_name = HTTPBearer(), "HTTPBearer"
 
-    return Depends(name)
+    def __init__(self, role: Role) -> None:
+        self._role = role
+
+    async def __call__(self, request: Request) -> str:
+        if not hasattr(request.state, "caller"):  # a route may ask for several roles
+            request.state.caller = await run_in_threadpool(_identify, await _service(request), await _secret(request))
+        return auth.permit(request.state.caller, self._role).name
 
 
-VIEWER, MEMBER, WORKER, ADMIN = _caller("viewer"), _caller("member"), _caller("worker"), _caller("admin")
+VIEWER, MEMBER = Depends(_Holder("viewer")), Depends(_Holder("member"))
+WORKER, ADMIN = Depends(_Holder("worker")), Depends(_Holder("admin"))
 Member = Annotated[str, MEMBER]
 Admin = Annotated[str, ADMIN]
 StepInPath = Annotated[int, Path(ge=0, le=2**53)]

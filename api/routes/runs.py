@@ -14,6 +14,7 @@ from dalsegno.errors import DalSegnoError, Problem, SpecError
 from .. import controls, jobs, snapshots, standings, submissions, views
 from ..tables import Job, Tag
 from .inputs import MEMBER, VIEWER, IdempotencyKey, Member, Paging, TheService
+from .replies import encoded
 
 router = APIRouter(prefix="/runs", tags=["runs"], dependencies=[VIEWER])
 MAX_SPEC = 256 << 10
@@ -103,10 +104,10 @@ def cancel_tagged_runs(service: TheService, who: Member, body: schemas.Tagged) -
         return schemas.Page(items=[views.run(job, in_list=True) for job in cancelled])
 
 
-@router.get("/{run_id}")
-def get_run(service: TheService, run_id: str) -> schemas.Run:
+@router.get("/{run_id}", response_model=schemas.Run)
+def get_run(service: TheService, run_id: str) -> Response:
     with service.database.reading() as session:
-        return views.run(snapshots.find(session, run_id))
+        return encoded(views.run(snapshots.find(session, run_id)))
 
 
 @router.patch("/{run_id}", dependencies=[MEMBER])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -13,6 +13,7 @@ from .. import attempts, ingest, jobs, leases, outputs, submissions
 from ..refusals import Conflict
 from ..tables import Job
 from .inputs import WORKER, TheService
+from .replies import encoded
 
 router = APIRouter(prefix="/worker", dependencies=[WORKER], include_in_schema=False)
 
@@ -25,10 +26,10 @@ def register(service: TheService, message: protocol.Registration) -> protocol.We
 
 
 @router.post("/heartbeat")
-def heartbeat(service: TheService, message: protocol.Heartbeat) -> protocol.Orders:
+def heartbeat(service: TheService, message: protocol.Heartbeat) -> Response:
     with service.deciding() if message.gone else service.database.recording() as session:
         orders = leases.heartbeat(session, message)
-        return protocol.Orders(orders=orders, profiles=outputs.wanted_profiles(session, message.supervising))
+        return encoded(protocol.Orders(orders=orders, profiles=outputs.wanted_profiles(session, message.supervising)))
 
 
 def _unchecked(session: Session, job_id: str) -> Job:

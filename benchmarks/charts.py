@@ -1,20 +1,12 @@
-"""Metrics against MLflow, on both databases: taking points in, their size on disk, and charts of long series."""
+"""Charts of long series, and the points' size on disk, against MLflow."""
 
 from __future__ import annotations
 
 from .results import medians, note, report
-from .series import BATCH, SPIKES, Ours, Theirs, curve, spikes_among
-from .services import Api, Mlflow, databases, settled_bytes
+from .series import SPIKES, Ours, Theirs, curve, spikes_among
+from .services import Api, Mlflow, settled_bytes, side_by_side
 
-REQUESTS, WARM_UPS = 25, 5
 CHARTS = {100_000: 10, 1_000_000: 50}  # points, and how many times faster we are to be
-
-
-def ingest(kind: str, api: Api, mlflow: Mlflow) -> None:
-    values = curve((WARM_UPS + REQUESTS) * BATCH)
-    ours, theirs = iter(Ours.on(api).batches(values)), iter(Theirs.on(mlflow).batches(values))
-    took = medians(lambda: next(ours)(), lambda: next(theirs)(), repeats=REQUESTS, warm_ups=WARM_UPS)
-    report(f"ingest, {kind}", BATCH / took[0], BATCH / took[1], unit="points/s", against="MLflow", at_least=20)
 
 
 def store_and_draw(kind: str, api: Api, mlflow: Mlflow, points: int) -> None:
@@ -32,12 +24,9 @@ def store_and_draw(kind: str, api: Api, mlflow: Mlflow, points: int) -> None:
 
 
 def main() -> None:
-    with databases() as kinds:
-        for kind, new in kinds.items():
-            with Api(new()) as api, Mlflow(new()) as mlflow:
-                ingest(kind, api, mlflow)
-                for points in CHARTS:
-                    store_and_draw(kind, api, mlflow, points)
+    for kind, api, mlflow in side_by_side():
+        for points in CHARTS:
+            store_and_draw(kind, api, mlflow, points)
 
 
 if __name__ == "__main__":
