@@ -12,16 +12,19 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
+from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
 
 from dalsegno import documents
 from dalsegno.spec import METHODS, memory
+from dalsegno.training.media.audio import write_audio
 
 from .results import note, report
-from .trainings import paces, starter, training
+from .trainings import SCRATCH, paces, starter, training
 
 # Full-size networks. Where a preset's codec would need a download, a weightless one gives as many positions.
 FULL_SIZE: dict[str, dict[str, Any]] = {
@@ -39,9 +42,20 @@ TARGETS = {"audio_diffusion": 0.45}  # on an H100
 ROUNDS, STEPS = 5, 2
 
 
+def full_size(method: str) -> dict[str, Any]:
+    spec = documents.merge(FULL_SIZE[method], {"train": {"precision": "bf16"}})
+    if method == "audio_diffusion":  # the starter's clips are so short that attention would always need a mask
+        folder, rng = Path(SCRATCH.name) / "noise", np.random.default_rng(0)
+        folder.mkdir()
+        for number in range(8):
+            write_audio(folder / f"{number}.wav", rng.uniform(-0.5, 0.5, 90 * 16_000), 16_000)
+        spec["data"] = {"train": str(folder)}
+    return spec
+
+
 def measure(method: str, compiled: bool, device: str, assignments: list[str]) -> None:
     on_gpu = device == "cuda"
-    sizes = documents.merge(FULL_SIZE[method], {"train": {"precision": "bf16"}}) if on_gpu else {}
+    sizes = full_size(method) if on_gpu else {}
     spec = documents.merge(starter(method), sizes, {"train": {"compile": compiled, "micro_batches": 4}})
     documents.assign(spec, assignments)
     began = time.perf_counter()

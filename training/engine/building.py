@@ -28,7 +28,7 @@ def build_empty(method: AnyMethod) -> Any:
         return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
     torch.default_generator.manual_seed(seed_of(method.spec.seed, "buffers"))
-    with register_module_parameter_registration_hook(emptied):
+    with register_module_parameter_registration_hook(emptied):  # type: ignore[arg-type]  # a hook may replace it
         return method.build()
 
 

@@ -34,6 +34,8 @@ def describe(error: BaseException, rank: int) -> Failed:
         )
     elif _DISK_FULL.search(text):
         failed.message = f"the node's disk is full; free some space and resume the run ({text})"
+    elif type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+        failed.message = f"train.compile: compiling failed; cure this or turn it off ({text.splitlines()[0]})"
     else:
         failed.cause = "peer" if isinstance(error, dist.DistError) or _PEER.search(text) else "crash"
     return failed

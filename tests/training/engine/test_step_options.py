@@ -11,6 +11,7 @@ from dalsegno.documents import merge
 from dalsegno.errors import DalSegnoError, SpecError
 from dalsegno.spec import resolve
 from dalsegno.training.engine import blocks, loss_scale
+from dalsegno.training.engine.failures import describe
 from dalsegno.training.engine.flops import published_peak
 from dalsegno.training.methods.audio_ssl.method import AudioSsl
 from support.cluster import QUICK
@@ -84,6 +85,16 @@ def test_input_that_fits_no_graph_runs_uncompiled_where_a_resume_must_be_bit_equ
     assert runner.uncompiled_calls == 1
     assert "a Linear met input that fits no graph" in capsys.readouterr().out
     torch.compiler.reset()
+
+
+def test_a_compiler_that_fails_is_named_and_not_retried():
+    def broken(graph, inputs):
+        raise OSError("no C++ compiler")
+
+    with pytest.raises(RuntimeError) as caught:
+        torch.compile(lambda x: x + 1, backend=broken)(torch.ones(2))
+    failed = describe(caught.value, rank=0)
+    assert (failed.cause, failed.message.partition(":")[0]) == ("fatal", "train.compile")
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from .positions import Scanner
 from .vocabulary import MASK, PAD, SEP
+
+MOST_GROWTH = 1.1  # of a micro-batch's positions, and so its memory, by the padding of shorter rows
 
 
 class Passage(NamedTuple):
@@ -75,7 +78,8 @@ def tighten(rows: list[list[Passage]], width: int) -> list[list[Passage]]:
     for length in np.geomspace(sizes[0], positions(rows)[1], 8).round().astype(int).tolist():
         (shorter,) = pack(sizes, len(sizes), length)
         layouts.append([[passages[index] for index in row] for row in shorter])
-    return min(layouts, key=work)
+    most = MOST_GROWTH * math.prod(positions(rows))
+    return min((layout for layout in layouts if math.prod(positions(layout)) <= most), key=work)
 
 
 def collate(rows: Sequence[Sequence[Passage]]) -> Batch:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dalsegno.training.methods.composer import windows
-from dalsegno.training.methods.composer.batches import Passage, collate, pack
+from dalsegno.training.methods.composer.batches import Passage, collate, pack, tighten
 from dalsegno.training.methods.composer.midi import read_midi
 from dalsegno.training.methods.composer.objective import token_losses
 from dalsegno.training.methods.composer.positions import TICK
@@ -134,3 +134,12 @@ def test_packing_places_each_example_once_and_a_batch_packs_alike_on_its_own(siz
 def test_the_stated_parameter_count_is_the_networks(positions):
     count = sum(parameter.numel() for parameter in untrained_network(positions=positions).parameters())
     assert composer_spec(model={"positions": positions}).parameter_count() == count
+
+
+def test_short_passages_move_to_shorter_rows_and_a_long_one_keeps_its_row():
+    def laid_out(*rows):
+        passages = [[Passage(np.ones(1 + size, np.int64)) for size in row] for row in rows]
+        return [[len(passage.tokens) - 1 for passage in row] for row in tighten(passages, width=64)]
+
+    assert laid_out([60, 40, 100, 50, 50, 100]) == [[100], [100], [60, 40], [50, 50]]
+    assert laid_out([400], [100, 100, 100, 100]) == [[400], [100, 100, 100, 100]]
