@@ -57,8 +57,8 @@ def repeat(work: Callable[[], None], every: float, start: float, end: float) -> 
     return failures
 
 
-def measure(kind: str, api: Api, duration: float) -> None:
-    rng, nodes = random.Random(0), [SyntheticNode(api, f"node-{n}") for n in range(RUNS)]
+def measure(kind: str, api: Api, duration: float, share: float) -> None:
+    rng, nodes = random.Random(0), [SyntheticNode(api, f"node-{n}") for n in range(round(share * RUNS))]
     for node in nodes:
         node.train(600)
         node.train(rng.randrange(1, 500))  # so that some seal a chunk while they are measured
@@ -67,7 +67,7 @@ def measure(kind: str, api: Api, duration: float) -> None:
     nodes[0].train(POLL * STEPS_A_SECOND)
     idle = dict(zip(alone.requests(), medians(*alone.requests().values(), repeats=100), strict=True))
 
-    dashboards = [Dashboard(api, nodes[n % RUNS].run_id) for n in range(DASHBOARDS)]
+    dashboards = [Dashboard(api, nodes[n % len(nodes)].run_id) for n in range(round(share * DASHBOARDS))]
     chores = [(dashboard.poll, POLL) for dashboard in dashboards] + [(node.beat, HEARTBEAT) for node in nodes]
     chores += [(partial(node.train, round(shipping.INTERVAL * STEPS_A_SECOND)), shipping.INTERVAL) for node in nodes]
     gc.freeze()  # a pause of ours would count against the server
@@ -77,25 +77,27 @@ def measure(kind: str, api: Api, duration: float) -> None:
             pool.submit(repeat, work, every, start + rng.uniform(0, every), start + duration) for work, every in chores
         ]
 
+    busy = (api.cpu_seconds() - cpu) / (time.monotonic() - start)
     for name, median in idle.items():
         times = 1000 * np.concatenate([dashboard.seconds[name] for dashboard in dashboards])
         work = f"p99 under load, {name}, {kind}"
         report(work, np.percentile(times, 99), 1000 * median, unit="ms", against="idle median", at_most=10)
         note(f"median {np.median(times):.1f} ms over {len(times):,} requests")
     note(
-        f"{sum(job.result() for job in jobs)} errors; {RUNS * STEPS_A_SECOND * len(SERIES):,} points a second came in; "
-        f"the API used {(api.cpu_seconds() - cpu) / duration:.0%} of a core"
+        f"{sum(job.result() for job in jobs)} errors; {len(nodes) * STEPS_A_SECOND * len(SERIES):,} points a second came in; "
+        f"the API used {busy:.0%} of a core"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=30)
-    duration = parser.parse_args().seconds
+    parser.add_argument("--share", type=float, default=1, help="of the dashboards and of the runs")
+    options = parser.parse_args()
     with databases() as kinds:
         for kind, new in kinds.items():
             with Api(new()) as api:
-                measure(kind, api, duration)
+                measure(kind, api, options.seconds, options.share)
 
 
 if __name__ == "__main__":
