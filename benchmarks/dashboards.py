@@ -83,10 +83,8 @@ def measure(kind: str, api: Api, duration: float, share: float) -> None:
         work = f"p99 under load, {name}, {kind}"
         report(work, np.percentile(times, 99), 1000 * median, unit="ms", against="idle median", at_most=10)
         note(f"median {np.median(times):.1f} ms over {len(times):,} requests")
-    note(
-        f"{sum(job.result() for job in jobs)} errors; {len(nodes) * STEPS_A_SECOND * len(SERIES):,} points a second came in; "
-        f"the API used {busy:.0%} of a core"
-    )
+    errors, points = sum(job.result() for job in jobs), len(nodes) * STEPS_A_SECOND * len(SERIES)
+    note(f"{errors} errors; {points:,} points a second came in; the API used {busy:.0%} of a core")
 
 
 def main() -> None:

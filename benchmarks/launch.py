@@ -37,11 +37,12 @@ def under_torchrun(up: Up, spec: Path) -> float:
     ]
     environment = up.environment() | {"OMP_NUM_THREADS": "1"}  # with the same cache of prepared data
     metrics, began = out / "metrics.jsonl", time.perf_counter()
-    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as torchrun:
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as torchrun:
         until(lambda: torchrun.poll() or (metrics.exists() and "train/loss" in metrics.read_text()), POLL)
         took = time.perf_counter() - began
+        output, _ = torchrun.communicate()
     if torchrun.returncode:
-        raise RuntimeError(f"torchrun ended with status {torchrun.returncode}")
+        raise RuntimeError(f"torchrun ended with status {torchrun.returncode}:\n{output.decode()[-2000:]}")
     return took
 
 
