@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from dalsegno.errors import DataError
+from dalsegno.fetching import evict, hold
 from dalsegno.journal import Assignment, DataReport, Started, Workspace
 from dalsegno.model_folders import ASSETS, Progress, Provenance
 from dalsegno.spec import restore
@@ -45,6 +46,7 @@ def configure_torch(train: Train, device: torch.device) -> None:
     torch.set_num_threads(train.threads)
     if device.type == "cuda":  # on a CPU, "medium" would quietly turn matrix products into bf16
         torch.set_float32_matmul_precision(train.matmul_precision)
+        torch.backends.cudnn.allow_tf32 = train.matmul_precision != "highest"  # convolutions do not follow the above
     if train.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(train.deterministic)
@@ -56,7 +58,10 @@ def open_method(assignment: Assignment, workspace: Workspace, world: World) -> A
     configure_torch(spec.train, world.device)
     assets = workspace.root / ".assets" / f"node-{world.rank // world.local_size}"
     method = make_method(spec, assets, Files.of(assignment), world.device)
+    if assignment.init:
+        hold(assignment.init)
     if world.local_rank == 0:
+        evict(assignment.cache_dir / "models", assignment.cache_gb)
         _inherit_assets(method, assignment.checkpoint, assignment.init)
     world.barrier()
     return method
