@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import os
+import posixpath
 import shutil
 import tempfile
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -112,6 +113,18 @@ def flush_to_disk(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def walk(
+    root: str, wanted: Callable[[str], bool] = bool, on_error: Callable[[OSError], object] | None = None
+) -> Iterator[str]:
+    """The relative names of the files below a folder, through links but never in circles. `wanted` gets each part."""
+    seen = set()
+    for here, folders, names in os.walk(root, onerror=on_error, followlinks=True):
+        seen.add(os.path.realpath(here))
+        folders[:] = sorted(name for name in filter(wanted, folders) if os.path.realpath(f"{here}/{name}") not in seen)
+        prefix = f"{os.path.relpath(here, root)}/".removeprefix("./")
+        yield from (prefix + name for name in sorted(filter(wanted, names)))
+
+
 class FolderStore(Store):
     def _path(self, key: str) -> Path:
         return Path(self.uri(key) or "/")
@@ -124,13 +137,9 @@ class FolderStore(Store):
         return Stored(key, status.st_size, str(status.st_mtime_ns))
 
     def list(self, folder: str = "") -> Iterator[Stored]:
-        seen = set()
-        for here, folders, names in os.walk(self._path(folder), followlinks=True):
-            seen.add(os.path.realpath(here))
-            folders[:] = sorted(name for name in folders if os.path.realpath(f"{here}/{name}") not in seen)
-            for name in sorted(names):
-                with suppress(FileNotFoundError):  # a dangling link, or a file that has just gone
-                    yield self.stat(os.path.relpath(f"{here}/{name}", self._path("")))
+        for name in walk(str(self._path(folder))):
+            with suppress(FileNotFoundError):  # a dangling link, or a file that has just gone
+                yield self.stat(posixpath.normpath(posixpath.join(folder, name)))
 
     def stream(self, key: str) -> Iterator[bytes]:
         with self._path(key).open("rb") as file:

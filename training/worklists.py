@@ -10,15 +10,14 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from dalsegno.errors import DalSegnoError
-from dalsegno.locations import absolute
 from dalsegno.spec.options import from_text
 from dalsegno.spec.run import Request
 
+from .data.entries import AUDIO_COLUMNS, located
 from .data.tables import TABLE_SUFFIXES, read_table
 from .media.audio import find_audio
 
 OUT = "out"
-AUDIO_COLUMNS = ("audio", "path", "file")
 
 
 class Order(NamedTuple):
@@ -58,7 +57,7 @@ def read_orders(manifest: Path, section: type[Request], defaults: Mapping[str, s
 
 
 def _beside(manifest: Path, cell: str) -> Path:
-    return Path(absolute(cell.replace("\\", "/"), manifest.absolute().parent))
+    return Path(located(cell, str(manifest.absolute())))
 
 
 def _file_name(cell: str, suffix: str, where: str) -> str:

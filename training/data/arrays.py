@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Sequence
 from typing import IO
@@ -11,6 +12,14 @@ import numpy as np
 from dalsegno.errors import DataError
 
 ONE_READ = 1 << 16  # bytes that are sooner read with the gaps among them than piece by piece
+
+
+def read_npy(raw: bytes) -> np.ndarray:
+    """Raises ValueError. Nothing is unpickled."""
+    try:
+        return np.lib.format.read_array(io.BytesIO(raw), allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        raise ValueError(f"not a plain NumPy array ({error}); save numbers with numpy.save") from None
 
 
 def read_array(

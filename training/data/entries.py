@@ -16,6 +16,10 @@ from dalsegno.locations import absolute, parent
 from .files import File, Files
 from .tables import read_table
 
+# What a manifest's column of paths may be called. Of several, the first counts.
+PATH_COLUMNS = ("path", "location", "file", "filename", "file_name")
+AUDIO_COLUMNS = ("audio", "audio_path", "audio_filepath", "audio_file", "wav", *PATH_COLUMNS)
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:
@@ -30,6 +34,11 @@ class Entry:
 
     def __str__(self) -> str:
         return f"{self.id} ({self.where})" if self.where else self.id
+
+    def file(self, role: str) -> File:
+        if role not in self.files:
+            raise Unusable(f"it names no {role} file")
+        return self.files[role]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,16 +75,30 @@ def folder_entries(files: Files, folder: str, suffixes: Collection[str], role: s
     return (Entry(name, {role: file}) for name, file in found)
 
 
-def manifest_entries(files: Files, manifest: str, roles: Mapping[str, Sequence[str]]) -> Iterator[Entry]:
+def located(written: str, document: str) -> str:
+    """A path as a manifest or a description gives it: from that file's folder, and perhaps typed on Windows."""
+    return absolute(written.replace("\\", "/"), parent(document))
+
+
+def numbered(name: str, seen: Counter[str]) -> str:
+    """An id for each row that names a file, however many do."""
+    seen[name] += 1
+    return name if seen[name] == 1 else f"{name}~{seen[name]}"
+
+
+def manifest_entries(
+    files: Files, manifest: str, roles: Mapping[str, Sequence[str]], advice: str = ""
+) -> Iterator[Entry]:
     """An entry for each row. `roles` gives, for each file that a row may name, what its column may be called.
 
     Paths start at the manifest's folder. The method decides which roles a row must have.
     """
     if not files.is_file(manifest):
         raise DataError(f"the manifest '{manifest}' does not exist")
-    name = posixpath.basename(manifest)
-    columns = [column for aliases in roles.values() for column in aliases]
+    name, folder = posixpath.basename(manifest), f"{parent(manifest)}/"
+    columns = dict.fromkeys(column for aliases in roles.values() for column in aliases)
     seen: Counter[str] = Counter()
+    has_paths = False
     for line, cells in read_table(files.read(File(manifest)), name, columns):
         where = f"{name}, line {line}"
         paths = {}
@@ -83,10 +106,11 @@ def manifest_entries(files: Files, manifest: str, roles: Mapping[str, Sequence[s
             if column := next((alias for alias in aliases if alias in cells), None):
                 if not isinstance(cells[column], str) or "\0" in cells[column]:
                     raise DataError(f"{where}: {column} should be a path, not {cells[column]!r:.60}")
-                paths[role] = absolute(cells.pop(column).replace("\\", "/"), parent(manifest))
-        group = next(iter(paths.values()), "row").removeprefix(f"{parent(manifest)}/")
-        seen[group] += 1
-        identity = group if seen[group] == 1 else f"{group}~{seen[group]}"
-        yield Entry(identity, {role: File(path) for role, path in paths.items()}, cells, where, group)
+                paths[role] = located(cells.pop(column), manifest)
+        group = next(iter(paths.values()), "row").removeprefix(folder)
+        yield Entry(numbered(group, seen), {role: File(path) for role, path in paths.items()}, cells, where, group)
+        has_paths = has_paths or bool(paths)
     if not seen:
         raise DataError(f"the manifest '{manifest}' has no rows")
+    if not has_paths:
+        raise DataError(f"{name}: no row has {' or '.join(columns)}{advice}")

@@ -8,6 +8,7 @@ import os
 import posixpath
 import shutil
 import stat
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,14 +19,15 @@ from typing import IO, NamedTuple
 
 from dalsegno.errors import DataError
 from dalsegno.journal import Assignment
-from dalsegno.locations import S3, is_s3, outside_roots, parent, split_s3, within
-from dalsegno.store import open_store
+from dalsegno.locations import S3, is_s3, outside_roots, parent, resolved, split_s3, within
+from dalsegno.store import open_store, walk
 
 from .blocks import BlockCache, RemoteFile
 
 LISTED_PER_LOOK_UP = 100  # S3 lists about this many objects in the time that it takes to look up one
 FEW_LOOK_UPS = 32
-_OF_THE_FILE = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)  # and not of the node
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_OF_THE_FILE = (errno.EACCES, errno.EPERM, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class File(NamedTuple):
@@ -47,6 +49,7 @@ class Files:
         self, roots: Sequence[str] | None, cache_dir: Path, cache_gb: float, store_url: str | None = None
     ) -> None:
         self.roots = roots
+        self._resolved_roots = tuple(map(resolved, roots or ()))
         self.cache_dir = cache_dir
         self.store_url = store_url  # where data that was prepared ahead is kept
         self._blocks = BlockCache(cache_dir / "blocks", int(cache_gb * 1e9))
@@ -56,22 +59,33 @@ class Files:
         return cls(assignment.data_roots, assignment.cache_dir, assignment.cache_gb, assignment.store_url)
 
     def allow(self, uri: str) -> str:
-        if not within(uri, self.roots):
+        if self.roots is not None and not resolved(uri).startswith(self._resolved_roots):
             raise DataError(outside_roots(uri, self.roots))
         return uri
 
     def stat(self, uri: str) -> File:
         """Raises Unreadable unless `uri` is a file."""
         self.allow(uri)
-        if is_s3(uri):
-            with suppress(FileNotFoundError):
+        try:
+            if is_s3(uri):
                 return File(uri, *open_store(uri).stat("")[1:])
-        else:
-            with _readable(uri):
-                if stat.S_ISREG((status := os.stat(uri)).st_mode):  # noqa: PTH116 - a Path costs more than the call
-                    return File(uri, status.st_size, str(status.st_mtime_ns))
+            status = os.stat(uri)  # noqa: PTH116 - a Path costs more than the call
+        except OSError as error:
+            raise _blamed(error, uri) from None
+        if not stat.S_ISREG(status.st_mode):
             raise Unreadable(f"'{uri}' is not a file")
-        raise Unreadable(f"'{uri}' does not exist")
+        return File(uri, status.st_size, str(status.st_mtime_ns))
+
+    def find(self, uri: str) -> File:
+        """As `stat`, for a name that was typed: macOS stores an accent apart from its letter, and keyboards do not."""
+        try:
+            return self.stat(uri)
+        except Unreadable:
+            for start in (at for at, mark in enumerate(uri) if mark == "/" and not uri[at:].isascii()):
+                for other in {uri[:start] + unicodedata.normalize(form, uri[start:]) for form in ("NFC", "NFD")}:
+                    with suppress(DataError):
+                        return self.stat(other)
+            raise
 
     def is_file(self, uri: str) -> bool:
         return open_store(self.allow(uri)).exists("")
@@ -103,12 +117,13 @@ class Files:
 
     def below(self, folder: str, suffixes: Collection[str] | None = None) -> Iterator[tuple[str, File]]:
         """Relative name and file, for all that is not hidden below `folder`, in any letter case."""
-        store = open_store(self.allow(folder))
-        for stored in store.list():
-            file = File(f"{store.url}/{stored.key}", stored.size, stored.stamp)
-            if not is_hidden(stored.key) and (suffixes is None or file.suffix in suffixes):
-                self.allow(file.uri)  # it may be a link
-                yield stored.key, file
+        folder = self.allow(folder).rstrip("/")
+        for name, file in _objects(folder) if is_s3(folder) else _paths(folder):
+            if suffixes is None or file.suffix in suffixes:
+                with suppress(Unreadable):  # a dangling link is listed, so that it is skipped by name
+                    file = self.stat(file.uri) if file.size < 0 else file
+                self.allow(file.uri)
+                yield name, file
 
     @contextmanager
     def open(self, file: File) -> Iterator[IO[bytes]]:
@@ -121,8 +136,10 @@ class Files:
     def open_own(self, file: File) -> Iterator[IO[bytes]]:
         """For what we wrote ourselves, which lies outside the data roots."""
         if not is_s3(file.uri):
-            with _readable(file.uri):
+            try:
                 stream = open(file.uri, "rb")  # noqa: PTH123, SIM115 - only a failure to open is the file's fault
+            except OSError as error:
+                raise _blamed(error, file.uri) from None
             with stream:
                 yield stream
             return
@@ -130,10 +147,8 @@ class Files:
         try:
             yield io.BufferedReader(remote, min(self._blocks.block, 1 << 15))
         finally:
-            if isinstance(remote.failure, FileNotFoundError):
-                raise Unreadable(f"'{file.uri}' does not exist") from None
             if remote.failure:
-                raise remote.failure
+                raise _blamed(remote.failure, file.uri) from None
 
     def read(self, file: File) -> bytes:
         with self.open(file) as stream:
@@ -154,16 +169,26 @@ class Files:
 
 def is_hidden(name: str) -> bool:
     """Whether a relative path is one of those that systems and archivers leave among people's files."""
-    return any((part[:1] == "." and part not in (".", "..")) or part == "__MACOSX" for part in name.split("/"))
+    return any((part[:1] == "." and part not in (".", "..")) or part in _SYSTEM_FOLDERS for part in name.split("/"))
 
 
-@contextmanager
-def _readable(path: str) -> Iterator[None]:
-    try:
-        yield
-    except (FileNotFoundError, NotADirectoryError):
-        raise Unreadable(f"'{path}' does not exist") from None
-    except OSError as error:
-        if error.errno not in _OF_THE_FILE:
-            raise
-        raise Unreadable(f"'{path}' cannot be opened: {error.strerror}") from None
+def _objects(folder: str) -> Iterator[tuple[str, File]]:
+    listed = (stored for stored in open_store(folder).list() if not is_hidden(stored.key))
+    return ((stored.key, File(f"{folder}/{stored.key}", stored.size, stored.stamp)) for stored in listed)
+
+
+def _paths(folder: str) -> Iterator[tuple[str, File]]:
+    def refuse(error: OSError) -> None:
+        if isinstance(error, PermissionError):
+            raise DataError(f"the folder '{error.filename}' cannot be read; allow it, or move it away")
+
+    return ((name, File(f"{folder}/{name}")) for name in walk(folder, lambda part: not is_hidden(part), refuse))
+
+
+def _blamed(error: Exception, uri: str) -> Exception:
+    """Unreadable if the fault is this file's, and not that of the node, the store or its keys."""
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return Unreadable(f"'{uri}' does not exist")
+    if isinstance(error, OSError) and error.errno in _OF_THE_FILE:
+        return Unreadable(f"'{uri}' cannot be opened: {error.strerror}")
+    return error

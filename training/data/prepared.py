@@ -17,11 +17,13 @@ from dalsegno.errors import DataError
 from dalsegno.locations import parent
 from dalsegno.store import StoreUnavailable
 
+from ..media.errors import MediaError
 from .catalogue import Catalogue, Record
 from .corpus import Example
 from .entries import Entry, Prepared, Skipped, Unusable
 from .files import File, Files, Unreadable
 
+FORMAT = 1  # raise it when the parts, or what a method prepares, change; the store outlives an upgrade
 FOLDER = "prepared"  # in the node's cache and in the store
 Outcome = tuple[list[Example], list[tuple[str, str]]]  # the examples, and what was skipped and why
 _canonical = json.JSONEncoder(sort_keys=True).encode
@@ -31,7 +33,7 @@ class PreparedCache:
     """An entry is known by its id, fields and files, and is filed under the settings and its source's folder."""
 
     def __init__(self, files: Files, settings: Any, prepare: Callable[[Entry], Iterable[Prepared | Skipped]]) -> None:
-        self._files, self._prepare, self._settings = files, prepare, _digest(settings)
+        self._files, self._prepare, self._settings = files, prepare, _digest([FORMAT, settings])
         self._opened: dict[str, list[Catalogue]] = {}  # by shelf, in the order of search; the first is added to
         self._lock = threading.Lock()
         self.is_ahead = False  # whether to fill the store, and not the node's cache
@@ -43,7 +45,7 @@ class PreparedCache:
             key = _key(entry)
             found = self._find(entry, key)
             listed, skipped = (found or self._make(entry, key)).summary()
-        except (Unusable, Unreadable) as reason:
+        except (Unusable, Unreadable, MediaError) as reason:
             return [], [(str(entry), str(reason))]
         if found:
             self._count("reused")
@@ -127,12 +129,12 @@ class PreparedCache:
             self._files.verify(file)
         try:
             return self._make(entry, key)
-        except Unusable as reason:
+        except (Unusable, MediaError) as reason:
             raise DataError(f"{entry} was usable when the run began, and now: {reason}") from None
 
     def _stamped(self, entry: Entry) -> Entry:
         try:
-            files = {role: self._files.stat(file.uri) for role, file in entry.files.items() if file.size < 0}
+            files = {role: self._files.find(file.uri) for role, file in entry.files.items() if file.size < 0}
         except Unreadable:
             raise
         except DataError as error:

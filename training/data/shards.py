@@ -20,18 +20,22 @@ class Member(NamedTuple):
     size: int
 
 
-def shard_samples(stream: IO[bytes]) -> dict[str, dict[str, Member]]:
-    """By key, each sample's members by suffix. `a/b.left.flac` has the key `a/b` and the suffix `.left.flac`."""
-    samples: dict[str, dict[str, Member]] = defaultdict(dict)
+def shard_samples(stream: IO[bytes]) -> dict[str, dict[str, Member | None]]:
+    """By key, each sample's members by suffix. `a/b.left.flac` has the key `a/b` and the suffix `.left.flac`.
+
+    A member that holds no bytes of its own, such as a link, is None.
+    """
+    samples: dict[str, dict[str, Member | None]] = defaultdict(dict)
     try:
         with tarfile.open(fileobj=stream, mode="r:") as shard:
             for member in shard:
                 folder, name = posixpath.split(member.name)
-                if member.isfile() and not is_hidden(member.name):
-                    stem, dot, suffix = name.partition(".")
-                    samples[posixpath.join(folder, stem)][dot + suffix.lower()] = Member(
-                        member.offset_data, member.size
-                    )
+                if member.isdir() or is_hidden(member.name):
+                    continue
+                stem, dot, suffix = name.partition(".")
+                key, suffix = posixpath.join(folder, stem), dot + suffix.lower()
+                is_whole = member.isfile() and not member.issparse()
+                samples[key][suffix] = Member(member.offset_data, member.size) if is_whole else None
     except tarfile.TarError as error:
         raise Unusable(f"it is not a whole, uncompressed tar file ({error}); crops need to seek in it") from None
     return samples

@@ -1,22 +1,27 @@
-"""Manifests, as programs write them and as people and spreadsheets save them."""
+"""Manifests and small documents, as programs write them and as people and spreadsheets save them."""
 
 from __future__ import annotations
 
 import csv
-import io
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from itertools import islice
+from operator import eq
 from typing import Any, NamedTuple
 
-from dalsegno.documents import decode
+from dalsegno.documents import decode, parse
 from dalsegno.errors import DalSegnoError, DataError
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv")
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 20  # lines, which leaves room for a title
+LONGEST_CELL = 1 << 24  # characters; the codes of a long track are more than the default allows
+_BETWEEN_OBJECTS = re.compile(r"[\s,\ufeff]*")
+
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
 
 
 class Row(NamedTuple):
@@ -24,47 +29,94 @@ class Row(NamedTuple):
     cells: dict[str, Any]  # by `column_name`; empty cells are left out
 
 
+@lru_cache(1024)
 def column_name(header: str) -> str:
-    return re.sub(r"[\s\-]+", "_", header.strip().lower())
+    return re.sub(r"[\s\-]+", "_", header.replace("\ufeff", "").strip().lower())
 
 
 def read_text(raw: bytes, name: str) -> str:
+    """With `\\n` at the ends of its lines, whatever they had."""
+    if raw.startswith((b"PK\3\4", b"\x1f\x8b", b"PAR1", b"\xd0\xcf\x11\xe0")):
+        raise DataError(f"{name} is a workbook or a packed file, not text; unpack it, or save it as CSV")
     try:
-        return decode(raw, name)
+        return decode(raw, name).replace("\r\n", "\n").replace("\r", "\n")
     except DalSegnoError as error:
         raise DataError(str(error)) from None
 
 
+def lines_of(text: str) -> Iterator[str]:
+    """One at a time and with their ends. `splitlines` would also cut a transcript at U+2028."""
+    return (line[0] for line in re.finditer(r"[^\n]*\n|[^\n]+", text))
+
+
+def read_document(raw: bytes, name: str) -> dict[str, Any]:
+    """JSON or YAML. Like a table's columns, its keys may be in any letter case."""
+    try:
+        document = parse(read_text(raw, name), name)
+    except DalSegnoError as error:
+        raise DataError(str(error) if name in str(error) else f"{name}: {error}") from None
+    if not isinstance(document, dict):
+        raise DataError(f"{name}: expected keys and values")
+    try:
+        return _by_column(document.items())
+    except ValueError as error:
+        raise DataError(f"{name}: {error}") from None
+
+
 def read_table(raw: bytes, name: str, expected: Collection[str]) -> Iterator[Row]:
-    """Rows of JSON lines or delimited text. A header is the first line that has one of the `expected` columns."""
+    """Rows of JSON objects or delimited text. A header is the first line that has one of the `expected` columns."""
     text = read_text(raw, name)
     if name.lower().endswith(JSON_SUFFIXES):
         return _json_rows(text, name)
     return _delimited_rows(text, name, expected)
 
 
-def _cells(pairs: Iterator[tuple[str, Any]]) -> dict[str, Any]:
-    tidy = ((column_name(key), value.strip() if isinstance(value, str) else value) for key, value in pairs)
-    return {key: value for key, value in tidy if key and value not in (None, "")}
+def _by_column(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    cells = {}
+    for key, value in pairs:
+        if (column := column_name(key)) in cells:
+            raise ValueError(f"two keys are named '{column}'")
+        cells[column] = value
+    return cells
+
+
+def _filled(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    tidy = ((column, value.strip() if isinstance(value, str) else value) for column, value in pairs)
+    return {column: value for column, value in tidy if column and value not in (None, "")}
 
 
 def _json_rows(text: str, name: str) -> Iterator[Row]:
-    for line, content in enumerate(io.StringIO(text, newline=None), start=1):
-        if not content.strip():
-            continue
+    """Objects one after another, however they are spread over lines, or one list of them."""
+    outermost: list[tuple[str, Any]] = []  # its repeated keys too, which a dict would hide
+
+    def to_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        outermost[:] = pairs
+        return dict(pairs)
+
+    decoder = json.JSONDecoder(object_pairs_hook=to_dict)
+    start, end = len(text) - len(text.lstrip()), len(text.rstrip())
+    if text.startswith("[", start) and text.endswith("]", 0, end):
+        start, end = start + 1, end - 1
+    line, counted = 1, 0
+    while (start := _BETWEEN_OBJECTS.match(text, start).end()) < end:  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, start), start
+        if text[start] != "{":
+            raise DataError(f"{name}, line {line}: expected a JSON object; write one a line")
         try:
-            record = json.loads(content)
+            _, start = decoder.raw_decode(text, start)
+            cells = _by_column(outermost)
         except json.JSONDecodeError as error:
             raise DataError(f"{name}, line {line}: not valid JSON ({error.msg}); write one object a line") from None
-        if not isinstance(record, dict):
-            raise DataError(f"{name}, line {line}: expected a JSON object; write one a line")
-        yield Row(line, _cells(iter(record.items())))
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"{name}, line {line}: {error}") from None
+        yield Row(line, _filled(cells.items()))
 
 
 def _find_header(text: str, name: str, expected: Collection[str]) -> tuple[int, str, list[str]]:
-    for line, content in enumerate(islice(io.StringIO(text, newline=None), HEADER_WITHIN), start=1):
+    for line, content in enumerate(islice(lines_of(text), HEADER_WITHIN), start=1):
         readings = [
-            (next(csv.reader([content], delimiter=mark, skipinitialspace=True), []), mark) for mark in DELIMITERS
+            (next(csv.reader([content[:LONGEST_CELL]], delimiter=mark, skipinitialspace=True), []), mark)
+            for mark in DELIMITERS
         ]
         for header, mark in sorted(readings, key=lambda reading: -len(reading[0])):
             if any(column_name(cell) in expected for cell in header):
@@ -72,19 +124,35 @@ def _find_header(text: str, name: str, expected: Collection[str]) -> tuple[int, 
     raise DataError(f"{name}: found no header; it needs a column named {' or '.join(expected)}")
 
 
+def _quotes_are_text(lines: Iterable[str], mark: str) -> bool:
+    """Files with tabs or bars are often written with no quoting, and a transcript may well begin with a quote."""
+    if mark not in "\t|":
+        return False
+    try:
+        rows = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=True)
+        return any("\n" in cell and mark in cell for cells in rows for cell in cells)  # it has swallowed other rows
+    except csv.Error:
+        return True
+
+
 def _delimited_rows(text: str, name: str, expected: Collection[str]) -> Iterator[Row]:
     header_line, mark, header = _find_header(text, name, expected)
     if repeated := next((column for column in header if column and header.count(column) > 1), None):
         raise DataError(f"{name}, line {header_line}: two columns are named '{repeated}'")
-    lines = islice(io.StringIO(text, newline=None), header_line, None)
-    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True, strict=mark != "\t")
-    line = header_line + 1
+
+    def body() -> Iterator[str]:
+        return islice(lines_of(text), header_line, None)
+
+    is_plain = '"' not in text or _quotes_are_text(body(), mark)
+    reader = csv.reader(body(), delimiter=mark, quotechar=None if is_plain else '"', skipinitialspace=True, strict=True)
+    line, named = header_line + 1, max(place for place, column in enumerate(header, start=1) if column)
     try:
         for values in reader:
-            if any(value.strip() for value in values[len(header) :]):
+            if any(value.strip() for value in values[named:]):
                 raise DataError(f"{name}, line {line}: more cells than columns; put text that holds {mark!r} in quotes")
-            repeats_header = [column_name(value) for value in values] == header
-            if not repeats_header and (cells := _cells(zip(header, values, strict=False))):
+            cells = _filled(zip(header, values, strict=False))
+            repeats_header = len(values) >= named and all(map(eq, map(column_name, values), header))
+            if cells and not repeats_header:
                 yield Row(line, cells)
             line = header_line + reader.line_num + 1
     except csv.Error as error:

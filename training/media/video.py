@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
@@ -12,9 +13,12 @@ import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
-VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif")
+from .errors import MediaError
+
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".mts", ".ogv", ".wmv")
 # FFmpeg goes by content, and would otherwise follow a playlist named like a video to other files and hosts.
-_CONTAINERS = "mov,matroska,avi,gif,png_pipe,jpeg_pipe,image2"
+_CONTAINERS = "mov,matroska,avi,gif,mpeg,mpegvideo,mpegts,ogg,asf,png_pipe,jpeg_pipe,image2"
+_CLOCK = 0.001  # seconds, to which Matroska rounds its times
 # Encoder, pixel format and options. Browsers play the first two, and the third loses nothing.
 ENCODINGS = {
     ".mp4": ("libx264", "yuv420p", {"crf": "14"}),
@@ -23,8 +27,8 @@ ENCODINGS = {
 }
 
 
-class VideoError(Exception):
-    """The file cannot be decoded; the message says why."""
+class VideoError(MediaError):
+    pass
 
 
 class Video(NamedTuple):
@@ -41,23 +45,54 @@ def fit_frame(frame: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return interpolate(crop[None], size, mode="bilinear", antialias=True)[0].permute(1, 2, 0).numpy()
 
 
+class VideoReader:
+    """Frames that are upright and fitted to `size`, each recorded one once. A PNG or JPEG is a video of one frame."""
+
+    def __init__(self, source: Path | IO[bytes], size: tuple[int, int]) -> None:
+        self._source, self._size = source, size
+        self._stated_rate = 1.0
+        self._times: list[float] = []
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        is_empty = True
+        try:
+            with av.open(self._source, "r", container_options={"format_whitelist": _CONTAINERS}) as container:
+                if not container.streams.video:
+                    raise VideoError("it has no video stream")
+                stream = container.streams.video[0]
+                self._stated_rate = float(stream.guessed_rate or stream.average_rate or 1)
+                for frame in container.decode(stream):
+                    is_empty = False
+                    if frame.pts is not None:
+                        self._times.append(frame.time)
+                    yield fit_frame(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)), self._size)
+        except av.FFmpegError as error:
+            raise VideoError(f"it cannot be read as a video ({error.strerror})") from None
+        if is_empty:
+            raise VideoError("it has no frames")
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """The seconds between the frames that have been read."""
+        return np.diff(np.unique(self._times))
+
+    @property
+    def rate(self) -> float:
+        """That of most frames. What a file of variable rate states may be that of its clock, or of its first few."""
+        if not len(gaps := self.gaps):
+            return self._stated_rate
+        usual = float(np.quantile(gaps, 0.5, method="lower"))
+        return self._stated_rate if abs(usual - 1 / self._stated_rate) <= _CLOCK + 0.02 * usual else 1 / usual
+
+    @property
+    def is_uneven(self) -> bool:
+        return bool((np.abs(self.gaps - 1 / self.rate) > _CLOCK + 0.25 / self.rate).any())
+
+
 def read_video(source: Path | IO[bytes], size: tuple[int, int], limit: int | None = None) -> Video:
-    """The first `limit` frames, upright and fitted to `size`. A PNG or JPEG is a video of one frame."""
-    try:
-        with av.open(source, "r", container_options={"format_whitelist": _CONTAINERS}) as container:
-            if not container.streams.video:
-                raise VideoError("it has no video stream")
-            stream = container.streams.video[0]
-            frames = [
-                fit_frame(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)), size)
-                for frame in islice(container.decode(stream), limit)
-            ]
-            rate = float(stream.guessed_rate or stream.average_rate or 1)
-    except av.FFmpegError as error:
-        raise VideoError(f"it cannot be read as a video ({error.strerror})") from None
-    if not frames:
-        raise VideoError("it has no frames")
-    return Video(np.stack(frames), rate)
+    """The first `limit` frames."""
+    reader = VideoReader(source, size)
+    return Video(np.stack(list(islice(reader, limit))), reader.rate)
 
 
 def enlarge(frames: np.ndarray, height: int) -> np.ndarray:

@@ -21,6 +21,7 @@ from .pretrained import loading
 MEL_FLOOR = 1e-4
 MEL_CEILING = 10.0  # far above full scale; it keeps an untrained model's output from overflowing
 TILE_FRAMES, TILE_OVERLAP = 1024, 64
+READ_FRAMES = 16 * TILE_FRAMES  # of a long file at a time
 
 
 class Scaling(NamedTuple):
@@ -58,7 +59,12 @@ class Codec(ABC):
         """Raises AudioError."""
         with open_audio(source) as audio:
             audio.check()
-            return self.encode(audio.read_channels(self.audio_channels, self.options.sample_rate))
+            rate, hop, parts = self.options.sample_rate, self.options.hop, []
+            samples = round(audio.seconds * rate)
+            for low, high, kept in _tiles(max(1, round(samples / hop)), 1, READ_FRAMES):
+                part = audio.read_channels(self.audio_channels, rate, low * hop, min(high * hop, samples) - low * hop)
+                parts.append(self.encode(part)[kept])
+        return np.concatenate(parts)
 
     @torch.no_grad()
     def encode(self, samples: np.ndarray) -> np.ndarray:  # [samples, audio channels] -> [frames, channels]
@@ -140,13 +146,13 @@ class Oobleck(Codec):
         return torch.cat(tiles, 1)
 
 
-def _tiles(frames: int, outputs_per_frame: int) -> list[tuple[int, int, slice]]:
+def _tiles(frames: int, outputs_per_frame: int, size: int = TILE_FRAMES) -> list[tuple[int, int, slice]]:
     """Overlapping runs of frames and the part of each one's output to keep, which bound the memory of long audio."""
     tiles = []
-    for start in range(0, frames, TILE_FRAMES):
+    for start in range(0, frames, size):
         low = max(0, start - TILE_OVERLAP)
-        kept = slice((start - low) * outputs_per_frame, (start - low + TILE_FRAMES) * outputs_per_frame)
-        tiles.append((low, start + TILE_FRAMES + TILE_OVERLAP, kept))
+        kept = slice((start - low) * outputs_per_frame, (start - low + size) * outputs_per_frame)
+        tiles.append((low, start + size + TILE_OVERLAP, kept))
     return tiles
 
 

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from dalsegno.locations import absolute, parent
 from dalsegno.spec.audio_diffusion import Spec
 from dalsegno.spec.audio_diffusion_options import Model as Options
 
-from ...data.entries import Entry, Prepared, Unusable, folder_entries, manifest_entries
+from ...data.arrays import read_npy
+from ...data.entries import AUDIO_COLUMNS, Entry, Prepared, Unusable, folder_entries, located, manifest_entries
 from ...data.files import File, Files
 from ...data.tables import TABLE_SUFFIXES
 from ...media.audio import AUDIO_SUFFIXES, AudioError
 from .codecs import Codec
 from .rows import Kind, at, row_facts, unpaired_kind
-from .semantic import Features, checked_codes, narrowed, read_npy
+from .semantic import Features, checked_codes, narrowed
 
 ALONGSIDE = ("context", "infill", "stem")
 COLUMNS = {
     "chosen": ("chosen",),
-    "audio": ("audio", "path", "file", "file_name", "audio_path", "audio_filepath"),
+    "audio": ("audio", "path", *AUDIO_COLUMNS),
     "rejected": ("rejected",),
     **{role: (role,) for role in ALONGSIDE},
 }
@@ -40,10 +40,10 @@ def list_audio(files: Files, uri: str, spec: Spec) -> Iterator[Entry]:
     kind = "pairs" if is_paired else unpaired_kind([entry.fields for entry in entries], spec)
     for entry in entries:
         with at(entry.where):
-            yield _checked(entry, kind, parent(uri), spec.model)
+            yield _checked(entry, kind, uri, spec.model)
 
 
-def _checked(entry: Entry, kind: Kind, folder: str, options: Options) -> Entry:
+def _checked(entry: Entry, kind: Kind, manifest: str, options: Options) -> Entry:
     sides = ("chosen", "rejected") if kind == "pairs" else ("audio",)
     if missing := next((side for side in sides if side not in entry.files), None):
         what = "this pair" if kind == "pairs" else "this row"
@@ -57,7 +57,7 @@ def _checked(entry: Entry, kind: Kind, folder: str, options: Options) -> Entry:
     if codes is not None and not options.semantic.length:
         unused.append("semantic")
     elif isinstance(codes, str) and codes.lower().endswith(".npy"):
-        named["semantic"] = File(absolute(codes.replace("\\", "/"), folder))
+        named["semantic"] = File(located(codes, manifest))
     elif codes is not None:
         fields["semantic"] = checked_codes(codes, options.semantic).tolist()
     if unused:
@@ -96,8 +96,8 @@ def _given_codes(files: Files, entry: Entry, options: Options, seconds: float) -
     if file is None:
         codes = checked_codes(entry.fields["semantic"], options.semantic)
     else:
-        with at(f"{entry.where}: '{file.uri}'"), files.path(file) as path:
-            codes = checked_codes(read_npy(path), options.semantic)
+        with at(f"{entry.where}: '{file.uri}'"):
+            codes = checked_codes(read_npy(files.read(file)), options.semantic)
     if len(codes) > 1.1 * seconds * rate + 2:
         raise Unusable(
             f"{len(codes)} semantic codes are too many for {seconds:.1f} s at model.semantic.rate ({rate:g})"

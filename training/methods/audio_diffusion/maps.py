@@ -10,17 +10,15 @@ from typing import IO, Any, Literal
 
 import numpy as np
 
-from dalsegno import documents
 from dalsegno.errors import DalSegnoError, DataError
-from dalsegno.locations import absolute, parent
 from dalsegno.spec.audio_diffusion import Spec
 from dalsegno.spec.audio_diffusion_options import Model
 from dalsegno.spec.options import Count, Options, Positive, validate
 
 from ...data.arrays import read_array
-from ...data.entries import Entry, Prepared
+from ...data.entries import Entry, Prepared, located
 from ...data.files import File, Files
-from ...data.tables import Row, read_table
+from ...data.tables import Row, read_document, read_table
 from .manifests import ALONGSIDE
 from .rows import at, number, row_facts, unpaired_kind
 from .semantic import checked_codes
@@ -66,9 +64,8 @@ class Description(Options):
 @lru_cache(maxsize=256)
 def describe(files: Files, file: File) -> Description:
     name = posixpath.basename(file.uri)
-    raw = files.read(file)
+    document = read_document(files.read(file), name)
     try:
-        document = documents.parse(documents.decode(raw, name), name)
         return validate(Description, document)
     except DalSegnoError as error:
         raise DataError(f"{name} is no description of memory maps: {error}") from None
@@ -86,11 +83,11 @@ def list_maps(files: Files, uri: str, spec: Spec) -> Iterator[Entry]:
     description = describe(files, named["description"])
     with at(name):
         for role, array in description.arrays.items():
-            named[role] = files.stat(absolute(array.path, parent(uri)))
+            named[role] = files.find(located(array.path, uri))
             _check_layout(role, array, named[role].size)
         _check_against(description, spec.model)
     if description.rows:
-        named["rows"] = files.stat(absolute(description.rows, parent(uri)))
+        named["rows"] = files.find(located(description.rows, uri))
     rows = [row.cells for row in _rows(files, named, description)]
     kind = "pairs" if description.pairs else unpaired_kind(rows, spec)
     yield Entry(name, named, {"kind": kind, "scale": description.latents.scale})

@@ -34,7 +34,8 @@ def number(cells: Mapping[str, Any], column: str, default: float) -> float:
     except ValueError:
         value = math.nan
     if not 0 <= value < math.inf:
-        raise ValueError(f"{column} should be a number that is not negative, not {written!r:.60}")
+        advice = "; write it with a decimal point and no separator of thousands" if "," in written else ""
+        raise ValueError(f"{column} should be a number that is not negative, not {written!r:.60}{advice}")
     return value
 
 

@@ -14,6 +14,7 @@ import dalsegno
 from dalsegno.errors import DataError
 from dalsegno.spec.audio_diffusion_options import Semantic as Options
 
+from ...data import arrays
 from ...seeds import generator
 from .pretrained import loading
 
@@ -24,10 +25,9 @@ MOST_FEATURES = 256  # wider frames are projected down, which nearly keeps their
 def read_npy(path: Path) -> np.ndarray:
     """Raises ValueError."""
     try:
-        with path.open("rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-    except (OSError, EOFError, ValueError) as error:
-        raise ValueError(f"it cannot be read as an .npy file: {error}") from None
+        return arrays.read_npy(path.read_bytes())
+    except OSError as error:
+        raise ValueError(f"it cannot be opened: {error.strerror}") from None
 
 
 def checked_codes(codes: Any, options: Options) -> np.ndarray:

@@ -17,16 +17,16 @@ from dalsegno.spec.audio_ssl import AudioData, Spec
 
 from ...data.corpus import Example, Split
 from ...data.datasets import Dataset, Slot, Taken, outline
-from ...data.entries import Entry, Prepared, Skipped, Unusable, folder_entries, manifest_entries
+from ...data.entries import AUDIO_COLUMNS, Entry, Prepared, Skipped, folder_entries, manifest_entries
 from ...data.files import File, Files
 from ...data.shards import SHARD_SUFFIXES, Member, open_member, shard_samples
 from ...data.tables import TABLE_SUFFIXES, column_name
 from ...media.audio import AUDIO_SUFFIXES, AudioError, open_audio
+from ...media.mp3 import Landmarks
 from ...seeds import generator
 from .masking import draw_masks
 from .model import MelStatistics, front_end
 
-PATH_COLUMNS = ("path", "audio", "file", "filename", "file_name", "audio_path", "audio_filepath", "location")
 STATISTICS_CLIPS = 256
 
 
@@ -38,7 +38,7 @@ class Clips(NamedTuple):
 
 def list_tracks(files: Files, uri: str, options: AudioData) -> Iterator[Entry]:
     if File(uri).suffix in TABLE_SUFFIXES:
-        for entry in manifest_entries(files, uri, {"audio": PATH_COLUMNS}):
+        for entry in manifest_entries(files, uri, {"audio": ("path", *AUDIO_COLUMNS)}):
             yield replace(entry, fields={"label": entry.fields.get(column_name(options.label_column))})
         return
     for place in expand(uri):
@@ -48,27 +48,24 @@ def list_tracks(files: Files, uri: str, options: AudioData) -> Iterator[Entry]:
 
 
 def prepare_tracks(files: Files, entry: Entry, label_column: str) -> Iterator[Prepared | Skipped]:
-    if "audio" not in entry.files:
-        raise Unusable(f"it names no file; expected one of {', '.join(PATH_COLUMNS)}")
-    file, label = entry.files["audio"], entry.fields["label"]
+    file, label = entry.file("audio"), entry.fields["label"]
     with files.open(file) as stream:
         if file.suffix in SHARD_SUFFIXES:
             yield from _prepare_shard(stream, label, label_column)
-            return
-        try:
+        else:
             yield Prepared(_facts(stream, None, label))
-        except AudioError as error:
-            raise Unusable(str(error)) from None
 
 
 def _prepare_shard(shard: IO[bytes], label: Any, label_column: str) -> Iterator[Prepared | Skipped]:
     for key, members in shard_samples(shard).items():
-        audio = next((member for suffix, member in members.items() if suffix.endswith(AUDIO_SUFFIXES)), None)
-        if audio is None:
-            yield Skipped(key, f"it has no audio member, only {', '.join(members)}")
-            continue
+        sounds = [suffix for suffix in members if suffix.endswith(AUDIO_SUFFIXES)]
+        yield from (Skipped(key + suffix, f"its key already has the sound {sounds[0]}") for suffix in sounds[1:])
         try:
-            yield Prepared(_facts(shard, audio, _shard_label(shard, members, label_column) or label), part=key)
+            if not sounds:
+                raise ValueError(f"it has no audio member, only {', '.join(members)}")
+            if (sound := members[sounds[0]]) is None:
+                raise ValueError("it is a link or a sparse file; pack it with tar --dereference --hard-dereference")
+            yield Prepared(_facts(shard, sound, _shard_label(shard, members, label_column) or label), part=key)
         except (AudioError, ValueError) as error:
             yield Skipped(key, str(error))
 
@@ -76,13 +73,14 @@ def _prepare_shard(shard: IO[bytes], label: Any, label_column: str) -> Iterator[
 def _facts(stream: IO[bytes], member: Member | None, label: Any) -> dict[str, Any]:
     with open_audio(open_member(stream, member) if member else stream) as audio:
         audio.check()
-        return {"seconds": audio.seconds, "member": member, "label": None if label is None else str(label)}
+        facts = {"seconds": audio.seconds, "member": member, "label": None if label is None else str(label)}
+        return facts | {"landmarks": landmarks} if (landmarks := audio.survey()) else facts
 
 
-def _shard_label(shard: IO[bytes], members: dict[str, Member], column: str) -> str | None:
+def _shard_label(shard: IO[bytes], members: dict[str, Member | None], column: str) -> str | None:
     for suffix in (".cls", ".json"):
-        if suffix in members:
-            content = open_member(shard, members[suffix]).read().decode("utf-8-sig").strip()
+        if member := members.get(suffix):
+            content = open_member(shard, member).read().decode("utf-8-sig").strip()
             if suffix == ".cls":
                 return content
             record = json.loads(content)
@@ -102,10 +100,11 @@ class Tracks:
 
     def read(self, track: Example, start: int, length: int) -> np.ndarray:
         file, member = track.entry.files["audio"], track.facts["member"]
+        landmarks = Landmarks(*track.facts["landmarks"]) if "landmarks" in track.facts else None
         try:
             with (
                 self._files.open(file) as stream,
-                open_audio(open_member(stream, Member(*member)) if member else stream) as audio,
+                open_audio(open_member(stream, Member(*member)) if member else stream, landmarks) as audio,
             ):
                 return audio.read(self.rate, start, length)
         except AudioError as error:

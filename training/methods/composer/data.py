@@ -14,7 +14,7 @@ from dalsegno.spec.composer import MANIFEST_SUFFIXES, Spec
 
 from ...data.corpus import BY_CONTENT, Example, Split
 from ...data.datasets import Dataset, Plan, Slot, Taken, abridged
-from ...data.entries import Entry, Prepared, Unusable, folder_entries, manifest_entries
+from ...data.entries import PATH_COLUMNS, Entry, Prepared, Unusable, folder_entries, manifest_entries
 from ...data.files import File, Files
 from ...data.prepared import PreparedCache
 from ...data.tables import column_name
@@ -22,11 +22,11 @@ from ...seeds import generator
 from . import windows
 from .augmentation import augment
 from .batches import Batch, Passage, collate, pack, tighten
-from .midi import MIDI_SUFFIXES, MidiError, read_midi
+from .midi import MIDI_SUFFIXES, read_midi
 from .text import TextEncoder
 from .vocabulary import NAMES, Kind, places
 
-PATH_COLUMNS = ("path", "location", "midi", "file", "filename", "file_name")
+MIDI_COLUMNS = ("path", "location", "midi", "midi_filename", *PATH_COLUMNS)
 
 
 def list_pieces(files: Files, uri: str, caption_column: str | None) -> list[Entry]:
@@ -34,7 +34,7 @@ def list_pieces(files: Files, uri: str, caption_column: str | None) -> list[Entr
     if File(uri).suffix not in MANIFEST_SUFFIXES:
         return list(folder_entries(files, uri, MIDI_SUFFIXES, "midi"))
     entries = []
-    for entry in manifest_entries(files, uri, {"midi": PATH_COLUMNS}):
+    for entry in manifest_entries(files, uri, {"midi": MIDI_COLUMNS}):
         caption = entry.fields.get(column_name(caption_column)) if caption_column else None
         if not isinstance(caption, str | None):
             raise DataError(f"{entry.where}: {caption_column} should be text, not {caption!r:.60}")
@@ -48,15 +48,11 @@ def list_pieces(files: Files, uri: str, caption_column: str | None) -> list[Entr
 
 
 def prepare_piece(files: Files, entry: Entry, text: TextEncoder | None) -> Prepared:
-    if "midi" not in entry.files:
-        raise Unusable(f"it names no file; expected one of {', '.join(PATH_COLUMNS)}")
+    file = entry.file("midi")
     if text and "caption" not in entry.fields:
         raise Unusable("it has no caption")
-    try:
-        with files.open(entry.files["midi"]) as stream:
-            tokens = windows.without_leading_silence(read_midi(stream))
-    except MidiError as error:
-        raise Unusable(str(error)) from None
+    with files.open(file) as stream:
+        tokens = windows.without_leading_silence(read_midi(stream))
     # A hash of the tokens, not of the bytes: copies often differ in their track names or ticks.
     content = BY_CONTENT + hashlib.sha256(tokens.tobytes()).hexdigest()[:24]
     arrays = {"tokens": tokens, "bars": places(tokens, Kind.BAR).astype(np.uint32)}

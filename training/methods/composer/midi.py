@@ -11,9 +11,10 @@ from miditok import TokSequence
 from symusic import Score, Tempo, TimeSignature
 from symusic.core import ScoreTick, TempoTick, TimeSignatureTick
 
+from ...media.errors import MediaError
 from .vocabulary import KINDS, NAMES, NUMERATORS, TOKENIZER, Kind
 
-MIDI_SUFFIXES = (".mid", ".midi", ".kar")
+MIDI_SUFFIXES = (".mid", ".midi", ".kar", ".smf", ".rmi")
 QUARTER = 768  # ticks; a power of two times each of MidiTok's grids, so that its floats keep bar lines exact
 SIXTEENTH = QUARTER // 4
 MAX_QUARTERS = 50_000  # seven hours at 120 a minute; a damaged delta time would become millions of empty bars
@@ -21,8 +22,8 @@ DEFAULT_TEMPO = 500_000  # microseconds a quarter
 _TEMPOS = np.sort(60e6 / TOKENIZER.tempos)
 
 
-class MidiError(Exception):
-    """The file cannot be used; the message says why."""
+class MidiError(MediaError):
+    pass
 
 
 def read_midi(source: Path | IO[bytes]) -> np.ndarray:
@@ -46,6 +47,8 @@ def _parse(source: Path | IO[bytes]) -> ScoreTick:
         content = source.read_bytes() if isinstance(source, Path) else source.read()
     except OSError as error:
         raise MidiError(f"it cannot be opened: {error.strerror}") from None
+    if content.startswith(b"RIFF") and content[8:16] == b"RMIDdata":  # Windows' wrapper around a standard file
+        content = content[20 : 20 + int.from_bytes(content[16:20], "little")]
     if len(content) < 14 or not content.startswith(b"MThd"):
         raise MidiError("it is not a standard MIDI file" if content else "it is empty")
     layout, tracks, division = (int.from_bytes(content[start : start + 2]) for start in (8, 10, 12))

@@ -18,7 +18,6 @@ from ...data.datasets import Dataset, Plan, Slot, Taken, abridged, outline
 from ...data.entries import Entry, Prepared, Unusable
 from ...data.files import Files
 from ...data.prepared import PreparedCache
-from ...media.audio import AudioError
 from ...seeds import seed_of
 from .codecs import Codec, Posterior
 from .model import Statistics
@@ -26,6 +25,7 @@ from .tokens import Vocabulary
 from .waveforms import even_edges, read_speech, resample, whole_patches
 
 STATISTICS_CLIPS = 2000
+MOST_SILENCE = 300  # seconds at a clip's ends; a file that is over the budget by more is not even read
 LEAST_VARIANCE = 0.01  # a band above all the clips' content never leaves the floor
 
 
@@ -80,22 +80,20 @@ def collate(utterances: Sequence[Utterance], vocabulary: Vocabulary) -> Batch:
 
 
 def prepare_clip(spec: Spec, files: Files, vocabulary: Vocabulary, codec: Codec, entry: Entry) -> Prepared:
-    text, model = entry.fields["text"], spec.model
-    if "audio" not in entry.files:
-        raise Unusable("it names no audio file")
+    file, text, model = entry.file("audio"), entry.fields["text"], spec.model
     if isinstance(text, bool) or not isinstance(text, str | int | float):
         raise Unusable(f"its text should be a string, not {text!r:.60}")
     try:
         if not (tokens := vocabulary.encode(str(text))):
             raise Unusable("it has no text; add one or remove the line")
-        with files.open(entry.files["audio"]) as stream:
-            samples, rate = read_speech(stream)
-    except (AudioError, ValueError) as error:
+    except ValueError as error:
         raise Unusable(str(error)) from None
+    with files.open(file) as stream:
+        samples, rate = read_speech(stream, spec.train.micro_batch_seconds + MOST_SILENCE)
     samples = even_edges(resample(samples, rate, model.sample_rate), model.sample_rate)
     samples = whole_patches(samples, model.patch_samples)
     patches = len(samples) // model.patch_samples
-    _check_duration(spec, patches)  # `admit_clip` would too, but encoding an hour of audio could exhaust memory
+    _check_duration(spec, patches)  # `admit_clip` would too, but encoding minutes of audio could exhaust memory
 
     posterior = {name: array for name, array in codec.encode(samples)._asdict().items() if array is not None}
     arrays = {"text": np.array(tokens, np.int32), "speakers": codec.training_speakers(samples), **posterior}

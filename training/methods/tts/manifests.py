@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import io
+import csv
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 
 from dalsegno.errors import DataError
-from dalsegno.locations import absolute, parent
 from dalsegno.spec.tts import SpeechSource
 
-from ...data.entries import Entry, manifest_entries
+from ...data.entries import AUDIO_COLUMNS, Entry, located, manifest_entries, numbered
 from ...data.files import File, Files
-from ...data.tables import DELIMITERS, HEADER_WITHIN, JSON_SUFFIXES, column_name, read_text
+from ...data.tables import DELIMITERS, HEADER_WITHIN, JSON_SUFFIXES, column_name, lines_of, read_text
 from ...media.audio import AUDIO_SUFFIXES
 
-AUDIO_COLUMNS = ("audio", "audio_path", "audio_filepath", "audio_file", "wav", "path", "file", "filename", "file_name")
 TEXT_COLUMNS = ("text", "transcript", "transcription", "sentence")
-MANIFEST_NAMES = ("metadata.csv", "metadata.jsonl")
+_ID = re.compile(r"\S*\d\S*")
+MANIFEST_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.tsv")
 
 
 def list_clips(files: Files, source: SpeechSource) -> Iterator[Entry]:
@@ -30,16 +30,15 @@ def list_clips(files: Files, source: SpeechSource) -> Iterator[Entry]:
     audio = [column_name(source.audio_column)] if source.audio_column else AUDIO_COLUMNS
     text = [column_name(source.text_column)] if source.text_column else TEXT_COLUMNS
     if File(manifest).suffix not in JSON_SUFFIXES and not (source.audio_column or source.text_column):
-        lines = list(io.StringIO(read_text(files.read(File(manifest)), name), newline=None))
-        if _is_ljspeech(lines):
-            yield from _ljspeech(lines, manifest)
+        lines = list(lines_of(read_text(files.read(File(manifest)), name)))
+        if mark := _ljspeech_delimiter(lines):
+            yield from _ljspeech(lines, mark, manifest)
             return
 
-    entries = list(manifest_entries(files, manifest, {"audio": audio}))
-    if not any(entry.files for entry in entries):
-        raise _no_column(name, audio, "audio_column")
+    advice = "; name the column with the source's"
+    entries = list(manifest_entries(files, manifest, {"audio": audio}, f"{advice} audio_column"))
     if not any(column in entry.fields for entry in entries for column in text):
-        raise _no_column(name, text, "text_column")
+        raise DataError(f"{name}: no row has {' or '.join(text)}{advice} text_column")
     for entry in entries:
         yield replace(entry, fields={"text": next((entry.fields[key] for key in text if key in entry.fields), "")})
 
@@ -51,28 +50,36 @@ def _find(files: Files, uri: str) -> str:
     raise DataError(f"'{uri}' is neither a manifest nor a folder with {' or '.join(MANIFEST_NAMES)}")
 
 
-def _no_column(name: str, expected: Sequence[str], option: str) -> DataError:
-    return DataError(f"{name}: no row has {' or '.join(expected)}; name the column with the source's {option}")
+def _ljspeech_delimiter(lines: Sequence[str]) -> str | None:
+    """Bars and no header, or what a spreadsheet has put in their place.
 
-
-def _is_ljspeech(lines: Sequence[str]) -> bool:
-    """Bars, and no header. One column's name is not a header, since a transcript may well be the word 'file'."""
+    One column's name is not a header, since a transcript may well be the word 'file'.
+    """
     for line in lines[:HEADER_WITHIN]:
         for mark in DELIMITERS:
             cells = {column_name(cell).strip('"') for cell in line.split(mark)}
             if cells.intersection(AUDIO_COLUMNS) and cells.intersection(TEXT_COLUMNS):
-                return False
+                return None
     filled = [line for line in lines if line.strip()]
-    return 2 * sum("|" in line for line in filled) > len(filled)
+    for mark in "|\t;,":
+        firsts = [line.partition(mark)[0].strip() for line in filled if mark in line]
+        # Without bars, only ids show that there is no header: each is one word with a digit in it.
+        if 2 * len(firsts) > len(filled) and (mark == "|" or all(map(_ID.fullmatch, firsts[:HEADER_WITHIN]))):
+            return mark
+    return None
 
 
-def _ljspeech(lines: Sequence[str], manifest: str) -> Iterator[Entry]:
+def _ljspeech(lines: Sequence[str], mark: str, manifest: str) -> Iterator[Entry]:
     """`id|text` or `id|text|normalised text`, for `wavs/id.wav`."""
-    name, folder = posixpath.basename(manifest), parent(manifest)
-    rows = {number: cells for number, line in enumerate(lines, start=1) if (cells := _cells(line))}
+    name = posixpath.basename(manifest)
+    listed = ((number, _cells(line, mark)) for number, line in enumerate(lines, start=1))
+    below_title = dropwhile(lambda row: len(row[1]) < 2 and not _ID.fullmatch("".join(row[1])), listed)
+    rows = {number: cells for number, cells in below_title if cells}
     texts, thirds = ({cells[column] for cells in rows.values() if len(cells) == 3} for column in (1, 2))
     if 2 * len(thirds) < len(texts):
         raise DataError(f"{name}: the third column should be the normalised text, and looks like speakers; remove it")
+    if mark in ";," and len({len(cells) for cells in rows.values()} - {1}) > 1:
+        raise DataError(f"{name}: its lines have different numbers of cells; put text that holds {mark!r} in quotes")
     seen: Counter[str] = Counter()
     for number, (clip, *transcripts) in rows.items():
         where = f"{name}, line {number}"
@@ -83,17 +90,16 @@ def _ljspeech(lines: Sequence[str], manifest: str) -> Iterator[Entry]:
             clip = f"wavs/{clip}.wav"
         elif "/" not in clip:
             clip = f"wavs/{clip}"
-        seen[clip] += 1
-        identity = clip if seen[clip] == 1 else f"{clip}~{seen[clip]}"
         text = transcripts[-1] if transcripts else ""
-        yield Entry(identity, {"audio": File(absolute(clip, folder))}, {"text": text}, where, clip)
+        yield Entry(numbered(clip, seen), {"audio": File(located(clip, manifest))}, {"text": text}, where, clip)
 
 
-def _cells(line: str) -> list[str]:
+def _cells(line: str, mark: str) -> list[str]:
     """LJSpeech's quotes are part of the text. Those of a CSV writer show by doubled quotes, or by a quoted id."""
-    cells = [cell.strip() for cell in line.split("|")]
-    quotes_all = cells[0].startswith('"')
-    for number, cell in enumerate(cells):
+    is_csv = mark in ";,"
+    cells = [cell.strip() for cell in (next(csv.reader([line], delimiter=mark), []) if is_csv else line.split(mark))]
+    quotes_all = line.lstrip().startswith('"')
+    for number, cell in enumerate([] if is_csv else cells):
         if (quoted := re.fullmatch(r'"((?:[^"]|"")*)"', cell)) and (quotes_all or '""' in quoted[1]):
             cells[number] = quoted[1].replace('""', '"').strip()
     while cells and not cells[-1]:

@@ -48,10 +48,12 @@ def _taps(factor: int, sinc: Sinc) -> np.ndarray:
     return cutoff * np.sinc(u) * sinc.window((u / sinc.zero_crossings).clip(-1, 1))
 
 
-def read_speech(source: Path | IO[bytes]) -> tuple[np.ndarray, int]:
+def read_speech(source: Path | IO[bytes], most_seconds: float = math.inf) -> tuple[np.ndarray, int]:
     """A whole file in mono, and its rate. Raises AudioError, also if there is nothing to hear."""
     with open_audio(source) as audio:
         audio.check()
+        if audio.seconds > most_seconds:
+            raise AudioError(f"it lasts {audio.seconds:.0f} s; split it into utterances")
         samples = audio.read(audio.rate)
     if not np.isfinite(samples).all():
         raise AudioError("it holds samples that are not finite")

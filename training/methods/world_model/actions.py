@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from itertools import pairwise
 from pathlib import Path
@@ -13,11 +12,13 @@ import numpy as np
 
 from dalsegno.errors import DataError
 
+from ...data.arrays import read_npy
 from ...data.tables import column_name, read_text
 
 ACTION_SUFFIXES = (".npy", ".csv", ".tsv")
 BOOKKEEPING = {"", "index", "frame", "frame_index", "step", "t", "time", "timestamp"}  # columns that are no actions
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #N/A or #DIV/0!
+_COMMENT = re.compile(r"sep=.$|#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #N/A or #DIV/0!
+_TITLE_OR_COMMAS = "; if that is a title, put a header under it, and if these are decimal commas, write points"
 _SWITCHES = {"true": 1.0, "false": 0.0}
 
 
@@ -51,14 +52,14 @@ def checked_actions(values: np.ndarray, name: str) -> np.ndarray:
 
 def _read_array(raw: bytes, name: str) -> np.ndarray:
     try:
-        return np.lib.format.read_array(io.BytesIO(raw), allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise DataError(f"{name}: not a plain NumPy array ({error}); save numbers with numpy.save") from None
+        return read_npy(raw)
+    except ValueError as error:
+        raise DataError(f"{name}: {error}") from None
 
 
 def _read_table(raw: bytes, name: str) -> Actions:
     """Numbers under an optional header, which may itself lie under a title."""
-    lines = [(number, line.strip("\n")) for number, line in enumerate(io.StringIO(read_text(raw, name), None), 1)]
+    lines = list(enumerate(read_text(raw, name).split("\n"), 1))
     lines = [(number, line) for number, line in lines if line.strip(' \t,;|"') and not _COMMENT.match(line)]
     mark = _delimiter([line for _, line in lines])
     rows = [(number, _cells(line, mark)) for number, line in lines]
@@ -74,10 +75,15 @@ def _read_table(raw: bytes, name: str) -> Actions:
     values = []
     for number, cells in rows:
         if len(cells) != width:
-            raise DataError(f"{name}, line {number}: {len(cells)} cells, and the table's first line has {width}")
+            advice = _TITLE_OR_COMMAS if width == 1 else ""
+            raise DataError(
+                f"{name}, line {number}: {len(cells)} cells, and the table's first line has {width}{advice}"
+            )
         values.append([_number(cells[at]) for at in kept])
         if None in values[-1]:
-            raise DataError(f"{name}, line {number}: {cells[kept[values[-1].index(None)]]!r:.40} is not a number")
+            at = kept[values[-1].index(None)]
+            advice = f"; correct it, or remove the column '{header[at]}' if it is no action" if header else ""
+            raise DataError(f"{name}, line {number}: {cells[at]!r:.40} is not a number{advice}")
     gap = next((above + 1 for (above, _), (below, _) in pairwise(rows) if below > above + 1), None)
     return Actions(np.array(values), header and [header[at] for at in kept], gap)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import posixpath
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +16,18 @@ from dalsegno.spec.options import explain
 
 from ...data.arrays import read_array
 from ...data.corpus import Example, held_out
-from ...data.entries import Entry, Prepared, Unusable
+from ...data.entries import Entry, Prepared
 from ...data.files import File, Files
 from ...data.prepared import PreparedCache
-from ...media.video import VideoError, read_video
+from ...data.tables import read_document
+from ...media.video import VideoReader
 from .actions import read_actions
 from .codecs import Codec, Pixels
 from .layout import LATENT_SCALE, Shape
-from .sources import EPISODE_IDS, LATENTS, METADATA, read_document
+from .sources import EPISODE_IDS, LATENTS, METADATA
 
 PIXEL_ENCODER = "pixels"  # the `encoder_type` of a folder whose cells hold pixels
-CHECKED_FRAMES = 1 << 16  # at a time
+CHECKED_FRAMES, ENCODED_FRAMES = 1 << 16, 256  # at a time
 _FLOATS = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}
 
 
@@ -60,7 +62,7 @@ def prepare_folder(files: Files, entry: Entry, frames: int, stride: int | None) 
     """The episodes of an HMA folder, after checking its files against its metadata."""
     folder, fields = entry.fields["folder"], entry.fields
     try:
-        metadata = _metadata(read_document(files, entry.files[METADATA].uri))
+        metadata = _metadata(read_document(files.read(entry.files[METADATA]), entry.files[METADATA].uri))
         _check_sizes(entry, metadata)
         for key, file in _action_files(entry).items():
             for first in range(0, metadata.num_images, CHECKED_FRAMES):
@@ -146,22 +148,23 @@ def prepare_video(files: Files, entry: Entry, codec: Codec, size: tuple[int, int
     video, table = entry.files["video"], entry.files["actions"]
     with files.open(table) as stream:
         actions, columns, gap = read_actions(stream, table.uri)
-    try:
-        with files.open(video) as stream:
-            frames, rate = read_video(stream, size)
-    except VideoError as error:
-        raise Unusable(str(error)) from None
-    if len(actions) not in (len(frames), len(frames) - 1):
+    with files.open(video) as stream:
+        frames, parts = iter(reader := VideoReader(stream, size)), []
+        while some := list(islice(frames, ENCODED_FRAMES)):
+            parts.append(codec.encode(np.stack(some)).half().numpy())
+    latents = np.concatenate(parts)
+    if len(actions) not in (len(latents), len(latents) - 1):
         raise DataError(
-            f"'{posixpath.dirname(video.uri)}': {posixpath.basename(video.uri)} has {len(frames)} frames, but "
+            f"'{posixpath.dirname(video.uri)}': {posixpath.basename(video.uri)} has {len(latents)} frames, but "
             f"{posixpath.basename(table.uri)} has {len(actions)} actions; give one a frame (the last may lack it)"
         )
-    if gap and len(actions) < len(frames):  # it is not the last frame, then, that lacks its action
+    if gap and len(actions) < len(latents):  # it is not the last frame, then, that lacks its action
         raise DataError(f"{table.uri}, line {gap}: there is no action here, and the table is one row short")
-    latents = codec.encode(frames).half().numpy()
-    facts = Facts(
-        len(frames), latents.shape[1:], isinstance(codec, Pixels), entry.fields["hz"] or rate, actions.shape[1], columns
-    )
+    hz = entry.fields["hz"] or reader.rate
+    if reader.is_uneven:
+        gaps = f"{1000 * reader.gaps.min():.0f} to {1000 * reader.gaps.max():.0f} ms apart"
+        print(f"note: the frames of {entry} are {gaps}; each keeps its action, and they count as {hz:g} Hz", flush=True)
+    facts = Facts(len(latents), latents.shape[1:], isinstance(codec, Pixels), hz, actions.shape[1], columns)
     return Prepared(facts._asdict(), {"latents": latents, "actions": actions}, held_out=entry.fields["held_out"])
 
 

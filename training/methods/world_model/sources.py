@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import posixpath
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
-from dalsegno.documents import parse
-from dalsegno.errors import DataError, SpecError
+from dalsegno.errors import DataError
 from dalsegno.locations import absolute, parent
 from dalsegno.spec.run import Source, name_sources
 from dalsegno.spec.world_model import Data
@@ -19,7 +19,7 @@ from dalsegno.store import open_store
 from ...data.corpus import held_out
 from ...data.entries import Entry
 from ...data.files import File, Files
-from ...data.tables import read_text
+from ...data.tables import read_document
 from ...media.video import VIDEO_SUFFIXES
 from .actions import ACTION_SUFFIXES
 
@@ -34,19 +34,9 @@ TEMPLATES = (
 Side = Literal["train", "val", "both"]  # `both`: some of the folder's episodes are held out
 
 
-def read_document(files: Files, uri: str) -> dict[str, Any]:
-    try:
-        document = parse(read_text(files.read(File(uri)), uri), uri)
-    except SpecError as error:
-        raise DataError(str(error) if uri in str(error) else f"{uri}: {error}") from None
-    if not isinstance(document, dict):
-        raise DataError(f"{uri}: expected keys and values")
-    return document
-
-
 def domain_name(text: str) -> str:
     """As it appears in metrics and in the names of tensors."""
-    return re.sub(r"[^\w\-]+", "_", text.replace("_noquant", "").strip())
+    return re.sub(r"[^\w\-]+", "_", unicodedata.normalize("NFC", text).replace("_noquant", "").strip())
 
 
 def list_source(files: Files, source: Source, side: Side, options: Data) -> Iterator[Entry]:
@@ -61,7 +51,7 @@ def list_source(files: Files, source: Source, side: Side, options: Data) -> Iter
 
 
 def _mixture_domains(files: Files, uri: str) -> list[str]:
-    listed = read_document(files, uri).get("domains")
+    listed = read_document(files.read(File(uri)), uri).get("domains")
     words = re.split(r"[,\n]", listed) if isinstance(listed, str) else listed
     if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
         raise DataError(f"{uri}: `domains` should name the domains, with commas between them")
@@ -100,7 +90,7 @@ def _list_folder(files: Files, folder: str, domain: str | None, side: Side, opti
     found = dict(files.below(folder))
     if not found:
         raise DataError(f"'{folder}' is not a folder, or is empty; give a folder or a mixture file (.yaml)")
-    metadata = read_document(files, found[METADATA].uri) if METADATA in found else {}
+    metadata = read_document(files.read(found[METADATA]), found[METADATA].uri) if METADATA in found else {}
     name, hz = posixpath.basename(folder), metadata.get("hz")
     if hz is not None and (not isinstance(hz, int | float) or not 0 < hz < 1e6):
         raise DataError(f"'{folder}': hz in {METADATA} should be a positive number, not {hz!r:.60}")

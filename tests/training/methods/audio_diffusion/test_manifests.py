@@ -112,7 +112,7 @@ PAIR = {"chosen": "a.wav", "rejected": "b.wav"}
         (PAIR | {"semantic": "-1"}, "semantic id -1"),
         (PAIR | {"semantic": [0.5]}, "semantic codes should be one list of whole numbers"),
         (PAIR | {"semantic": "wild.npy"}, r"'.*wild\.npy': semantic id 70"),
-        (PAIR | {"semantic": "pickled.npy"}, r"'.*pickled\.npy': it cannot be read"),
+        (PAIR | {"semantic": "pickled.npy"}, r"'.*pickled\.npy': not a plain NumPy array"),
         (PAIR | {"weight": "1,000"}, "weight should be a number"),
         (PAIR | {"infill_start": 1}, "infill_end should lie after"),
     ],

@@ -50,6 +50,12 @@ def test_a_transcript_that_is_a_column_name_is_no_header(read):
     assert read("metadata.csv", "a|file\nb|audio\n") == [("wavs/a.wav", "file"), ("wavs/b.wav", "audio")]
 
 
+@pytest.mark.parametrize("mark", "|\t;,")
+def test_ljspeech_may_have_a_title_and_a_spreadsheets_delimiter(read, mark):
+    content = f'My clips\n\n"LJ-1"{mark}"one, two; three"\n"LJ-2"{mark}"four"\n"LJ-3"{mark}"five"\n'
+    assert read("metadata.csv", content)[:2] == [("wavs/LJ-1.wav", "one, two; three"), ("wavs/LJ-2.wav", "four")]
+
+
 def test_columns_can_be_named(read):
     content = "Take,Words,text\na.wav,right,wrong\n"
     assert read("clips.csv", content, audio_column="Take", text_column="Words") == [("a.wav", "right")]
@@ -61,6 +67,7 @@ def test_columns_can_be_named(read):
         ("clips.csv", "audio,words\na.wav,one\n", "clips.csv: no row has text .* text_column"),
         ("clips.jsonl", '{"take": "a.wav", "text": "one"}', "clips.jsonl: no row has audio .* audio_column"),
         ("metadata.csv", "a|one\nb|two|2|II\n", "metadata.csv, line 2: expected id"),
+        ("metadata.csv", "a1,one\na2,two, three\n", "different numbers of cells; put text that holds ','"),
         ("metadata.csv", "a|one|ann\nb|two|ann\nc|three|ann\n", "looks like speakers"),
     ],
 )

@@ -1,0 +1,2 @@
+class MediaError(Exception):
+    """A file cannot be decoded; the message says why. Preparation skips the file, and lists it with that."""
