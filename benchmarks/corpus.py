@@ -129,8 +129,8 @@ def compare(method: str, count: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sounds", type=int, default=100_000, help="lines for audio_ssl, or 0; try 1000000")
-    parser.add_argument("--pieces", type=int, default=10_000, help="lines for composer, or 0")
+    parser.add_argument("--sounds", type=int, default=50_000, help="lines for audio_ssl, or 0; try 1000000")
+    parser.add_argument("--pieces", type=int, default=2000, help="lines for composer, or 0")
     options = parser.parse_args()
     for method, count in (("audio_ssl", options.sounds), ("composer", options.pieces)):
         if count:
