@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Row, bindparam, delete, func, insert, literal, select
+from sqlalchemy import BigInteger, Text, bindparam, delete, func, insert, literal, select
 from sqlalchemy.orm import Session
 
 from dalsegno import schemas
@@ -32,7 +32,8 @@ RESERVED = ("train/loss", "train/lr", "train/grad_norm", "val/loss")
 Columns = tuple[Sequence[int], Sequence[float]]  # steps and values
 
 # Building a statement costs more than running it, so those of every write and every poll are built once.
-_run, _since, _first, _last = (bindparam(name) for name in ("run", "since", "first", "last"))
+_run = bindparam("run", type_=Text)
+_since, _first, _last = (bindparam(name, type_=BigInteger) for name in ("since", "first", "last"))
 _rewound = select(func.min(Rewind.step)).where(Rewind.job_id == _run, Rewind.revision > _since).scalar_subquery()
 _OVERVIEW = (
     select(Job.revision, _rewound.label("rewind_to"), Series.id, Series.name, Series.sealed_to, Series.sealed_revision)
@@ -134,8 +135,8 @@ def value_at(session: Session, job: Job, name: str, step: int) -> float | None:
     return next(iter(read(session, job.id, [name], step, step, 1, None).series[name].values), None)
 
 
-def _read(session: Session, series: Row[Any], points: np.ndarray, bounds: dict[str, Any], most: int) -> schemas.Series:
-    """`points` are those of its tail."""
+def _read(session: Session, series: Any, points: np.ndarray, bounds: dict[str, Any], most: int) -> schemas.Series:
+    """`series` is a row of the overview, and `points` are those of its tail."""
     first, last, since = bounds["first"], bounds["last"], bounds["since"]
     summaries = None
     if series.sealed_revision > since:
@@ -152,7 +153,7 @@ def _read(session: Session, series: Row[Any], points: np.ndarray, bounds: dict[s
     if summaries is None:
         return packing.exactly(points) if len(points) <= most else packing.in_buckets(packing.spans_of(points), most)
     before = points["step"].searchsorted(summaries["step"][0])
-    parts = (packing.spans_of(points[:before]), summaries, packing.spans_of(points[before:]))
+    parts: list[Any] = [packing.spans_of(points[:before]), summaries, packing.spans_of(points[before:])]
     return packing.in_buckets(np.frombuffer(b"".join(parts), SPAN), most)
 
 

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from .refusals import NotFound
 from .tables import Attempt, Job, Placement
 
-RUNS = select(
+RUNS: Any = select(
     *(Job.number, Job.id, Job.state, Job.requested, Job.reason, Job.error, Job.owner, Job.spec, Job.warnings),
     *(Job.name, Job.method, Job.project, Job.notes, Job.forked_from, Job.parameters, Job.trainable_parameters),
     *(Job.step, Job.total_steps, Job.latest, Job.sparkline, Job.primary_score, Job.scores),
