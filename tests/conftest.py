@@ -7,6 +7,7 @@ from hypothesis import settings
 from dalsegno import store
 from dalsegno.spec import read_spec
 from support import servers
+from support.nodes import PretendNode
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
@@ -65,6 +66,23 @@ def s3(seaweedfs, monkeypatch):
     store._s3_client.cache_clear()
     yield seaweedfs.new_prefix()
     store._s3_client.cache_clear()
+
+
+@pytest.fixture
+def node(api):
+    return PretendNode(api)
+
+
+@pytest.fixture
+def running(api, node):
+    """`running(*layers)` gives the ids of a new run and of its attempt, which is under way on `node`."""
+
+    def start(*layers):
+        run_id = api.submit(*layers)
+        node.work().start(f"{run_id}-1")
+        return run_id, f"{run_id}-1"
+
+    return start
 
 
 def pytest_runtest_setup(item):

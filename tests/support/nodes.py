@@ -3,7 +3,7 @@
 import uuid
 
 import dalsegno
-from dalsegno.protocol import checkpoint_key
+from dalsegno.protocol import checkpoint_key, profile_key, samples_key
 
 SPEC = {"method": "audio_ssl", "data": {"train": "/data/music"}, "train": {"steps": 100}}
 
@@ -57,6 +57,24 @@ class PretendNode:
         self.api.service.store.write(key, b"weights")
         file = {"path": f"part-{rank}", "size": 7, "sha256": "0" * 64, "key": key}
         self.send(f"attempts/{attempt}/parts", step=step, rank=rank, files=[file])
+
+    def render(self, attempt, step, files, caption=None):
+        """`files` are a media type and the bytes, by name."""
+        samples = [{"name": name, "media_type": kind, "caption": caption} for name, (kind, _) in files.items()]
+        record = {"kind": "rendered", "step": step, "samples": samples}
+        contents = {name: content for name, (_, content) in files.items()}
+        self._deliver(attempt, 0, record, samples_key(attempt.split("-")[0], step), contents)
+
+    def trace(self, attempt, profile_id, rank):
+        name = f"rank-{rank}.json"
+        record = {"kind": "profiled", "profile": profile_id, "first_step": 1, "last_step": 5, "files": [name]}
+        self._deliver(attempt, rank, record, profile_key(attempt.split("-")[0], profile_id), {name: b"{}"})
+
+    def _deliver(self, attempt, rank, record, folder, contents):
+        for name, content in contents.items():
+            self.api.service.store.write(f"{folder}/{name}", content)
+        sizes = {name: len(content) for name, content in contents.items()}
+        self.send(f"attempts/{attempt}/outputs", rank=rank, record=record, sizes=sizes)
 
     def finish(self, attempt, kind="complete", cause=None):
         if kind == "complete" and self.launches[attempt]["node_rank"] == 0:

@@ -8,3 +8,8 @@ def until(condition, what, seconds=180):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.1)
     return value
+
+
+def until_in_page(page, script):
+    """Playwright's own `wait_for_function` needs `eval`, which the dashboard's policy forbids."""
+    return until(lambda: page.evaluate(script), script)

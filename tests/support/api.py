@@ -1,0 +1,45 @@
+from datetime import timedelta
+
+from fastapi.testclient import TestClient
+
+from dalsegno.api.app import create_app
+from dalsegno.api.service import tick
+from dalsegno.api.tables import now
+from dalsegno.documents import merge
+from dalsegno.settings import Settings
+
+from .nodes import SPEC
+
+
+class Api:
+    """The application without its background threads: time passes only when a test says so."""
+
+    def __init__(self, folder, database_url):
+        roots = ["/data", str(folder)]
+        settings = Settings(home=folder, database_url=database_url, token="admin", data_roots=roots, lease_seconds=60)
+        self.app = create_app(settings, migrate=True)
+        self.service = self.app.state.service
+        self.http = TestClient(self.app, headers={"Authorization": "Bearer admin"})
+        self._ahead = timedelta()
+
+    def tick(self, after=0):
+        self._ahead += timedelta(seconds=after)
+        with self.service.database.deciding() as session:
+            return tick(session, now() + self._ahead, 60)
+
+    def call(self, method, path, status=200, **options):
+        reply = self.http.request(method, path, **options)
+        assert reply.status_code == status, reply.text
+        return reply.json() if reply.content else None
+
+    def get(self, path, status=200, **params):
+        return self.call("GET", path, status, params=params)
+
+    def submit(self, *layers):
+        return self.call("POST", "/runs", 201, json=merge(SPEC, *layers))["id"]
+
+    def run(self, run_id):
+        return self.get(f"/runs/{run_id}")
+
+    def steps_saved(self, run_id):
+        return [checkpoint["step"] for checkpoint in self.get(f"/runs/{run_id}/checkpoints")["items"]]
