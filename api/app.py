@@ -18,6 +18,7 @@ from dalsegno.settings import Settings
 from . import auth, problems, routes, schema
 from .monitoring import Monitor, Timed
 from .service import Service
+from .ui import routes as ui
 
 
 def create_app(settings: Settings, *, migrate: bool = False) -> FastAPI:
@@ -45,7 +46,7 @@ def create_app(settings: Settings, *, migrate: bool = False) -> FastAPI:
     app.state.service, app.state.monitor = service, Monitor(service.database)
     problems.install(app)
     app.add_middleware(Timed, monitor=app.state.monitor)
-    for subject in routes.SUBJECTS:
+    for subject in (*routes.SUBJECTS, ui):
         app.include_router(subject.router)
     return app
 

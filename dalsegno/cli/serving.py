@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 import typer
 from pydantic import SecretStr
@@ -45,6 +46,13 @@ def _on_stop_signal(action: Callable[[], None]) -> None:
 def _write_private(path: Path, text: str) -> None:
     path.touch(0o600)
     path.write_text(text + "\n")
+
+
+def _print_link(settings: Settings, url: str, run_id: str | None = None) -> None:
+    """The token goes in the fragment, which a browser sends to no server."""
+    query = f"?next=/ui/runs/{run_id}" if run_id else ""
+    fragment = urlencode({"token": settings.left_by_up("token")})
+    console.print(f"Dashboard: {url}/ui/sign-in{query}#{fragment}")
 
 
 @contextmanager
@@ -103,6 +111,7 @@ def up(port: Port = 8000, slots: Annotated[int, typer.Option(min=0, help=SLOTS_H
     _log_to_console()
     with local_stack(settings, port, slots) as (url, ended):
         console.print(f"Dal Segno is up at {url}. Other commands find it, and its token, in {settings.home}")
+        _print_link(settings, url)
         ended.result()
 
 
@@ -135,10 +144,12 @@ def demo(
         for spec in write_starter(method, folder):
             run = client.submit(read_spec(spec, [f"init_from={run.id}:latest"] if run else []))
             console.print(f"Submitted {spec.name} as run {run.id}, on 2 processes")
+            _print_link(settings, url, run.id)
             if not watch_run(client, run.id, interrupted=ended.done):
                 raise typer.Exit(1)
         if run and not exit_after:
             console.print(f"The service stays up until Ctrl-C. In another terminal, try: dalsegno show {run.id}")
+            _print_link(settings, url, run.id)
             ended.result()
 
 

@@ -1,0 +1,49 @@
+// Keyboard shortcuts.
+
+import { dialog } from "./actions.js";
+import { go } from "./address.js";
+import { h } from "./dom.js";
+
+const all = (selector) => [...document.querySelectorAll(selector)];
+
+function moveRow(by) {
+  const links = all("main tbody a.name");
+  const row = document.activeElement.closest("tr");
+  links[Math.max(links.findIndex((link) => row?.contains(link)) + by, 0)]?.focus();
+}
+
+function moveTab(by) {
+  const links = all(".tabs a");
+  links[links.findIndex((link) => link.ariaCurrent === "page") + by]?.click();
+}
+
+const SHORTCUTS = new Map([
+  ["/", ["Search or filter", () => document.querySelector("input.search")?.focus()]],
+  ["j", ["Next run in the list", () => moveRow(1)]],
+  ["k", ["Previous run in the list", () => moveRow(-1)]],
+  ["x", ["Select it for comparison", () => document.activeElement.closest("tr")?.querySelector("[type=checkbox]")?.click()]],
+  ["]", ["Next tab", () => moveTab(1)]],
+  ["[", ["Previous tab", () => moveTab(-1)]],
+  ["g r", ["Go to the runs", () => go("/ui")]],
+  ["g c", ["Go to the cluster", () => go("/ui/cluster")]],
+  ["g s", ["Submit a run", () => go("/ui/submit")]],
+  ["?", ["Show these", showShortcuts]],
+]);
+
+export function showShortcuts() {
+  const rows = [...SHORTCUTS].map(([keys, [what]]) => h("tr", h("td", keys.split(" ").map((key) => h("kbd", key))), h("td", what)));
+  dialog("Keyboard shortcuts", h("table.plain", h("tbody", rows)));
+}
+
+export function listenForShortcuts() {
+  let previous = "";
+  addEventListener("keydown", (event) => {
+    const isTyping = event.target.closest("dialog, textarea, select, input:not([type=checkbox], [type=range])");
+    if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+    const shortcut = SHORTCUTS.get(`${previous} ${event.key}`) ?? SHORTCUTS.get(event.key);
+    previous = event.key;
+    if (!shortcut) return;
+    event.preventDefault();
+    shortcut[1]();
+  });
+}
