@@ -30,11 +30,12 @@ def test_a_token_signs_in_to_the_page_that_was_asked_for_until_signing_out(api, 
     assert page.context.cookies() == []
 
 
-def test_a_link_from_another_site_opens_although_it_brings_no_cookie(api, page, visit):
-    visit()
-    page.goto(f"http://localhost:{api.port}/healthz")  # to a browser, another site than 127.0.0.1
+def test_a_link_from_another_site_opens_although_it_brings_no_cookie(api, page):
+    page.goto(f"{api.url}/ui/sign-in#token=admin")
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+    page.goto(f"data:text/html,<a href='{api.url}/ui/cluster'>shared</a>")
     with page.expect_request(re.compile("/ui/sign-in")):
-        page.evaluate("url => location.assign(url)", f"{api.url}/ui/cluster")
+        page.get_by_role("link").click()
     expect(page.get_by_text("No node has joined")).to_be_visible()
 
 
