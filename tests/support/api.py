@@ -1,3 +1,5 @@
+"""The API in this process, for tests of the control plane alone."""
+
 from datetime import timedelta
 
 from fastapi.testclient import TestClient
