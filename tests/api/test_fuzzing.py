@@ -1,17 +1,20 @@
 """Requests that schemathesis makes up from the OpenAPI document, against a service that holds one of everything."""
 
+import copy
 import json
+import os
+from collections import Counter
 
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 from schemathesis.generation import GenerationMode
 
+from support.api import Api
 from support.nodes import SPEC
 
 pytestmark = pytest.mark.slow
-EXAMPLES = 12  # of each kind, valid and not, for each route
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "12"))  # of each kind, valid and not, for each route
 DATA = {"fingerprint": "abc", "sources": [], "skipped": [], "skipped_count": 0}
 
 
@@ -30,31 +33,44 @@ def known(api, node):
     return names | {"evaluation_id": evaluation, "name": "a", "spec": SPEC}
 
 
-def test_no_request_is_answered_with_an_error_of_the_services_own(api, known):
-    """The chores are not running, so no webhook that is made up here is ever called."""
-    schema = schemathesis.openapi.from_dict(api.app.openapi())
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    """Making them up is the slow part, so both databases get the same. Those that delete come last."""
+    schema = schemathesis.openapi.from_dict(Api(tmp_path_factory.mktemp("schema"), "").app.openapi())
     operations = [result.ok() for result in schema.get_all_operations()]
-    assert len(operations) > 50
+    made = []
     for operation in sorted(operations, key=lambda one: one.method.upper() == "DELETE"):
-        for mode in (GenerationMode.POSITIVE, GenerationMode.NEGATIVE):
-            if operation.body or any(True for _ in operation.iter_parameters()) or mode is GenerationMode.POSITIVE:
-                try_out(api, operation.as_strategy(generation_mode=mode), known)
+        takes_input = operation.body or list(operation.iter_parameters())
+        for mode in (GenerationMode.POSITIVE, GenerationMode.NEGATIVE)[: 2 if takes_input else 1]:
+
+            @settings(max_examples=EXAMPLES, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+            @given(operation.as_strategy(generation_mode=mode))
+            def collect(case):
+                made.append(case)
+
+            collect()
+    return made
 
 
-def try_out(api, cases, known):
-    @settings(max_examples=EXAMPLES, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
-    @given(cases, st.booleans())
-    def send(case, is_real):
-        for values in (case.path_parameters, case.body) if is_real else ():
-            if isinstance(values, dict):
-                values.update({name: known[name] for name in values.keys() & known})
-        request = case.as_transport_kwargs(base_url="http://testserver")
-        headers = {name: value.encode("latin-1", "replace") for name, value in request["headers"].items()}
-        headers = {name: value for name, value in headers.items() if name.lower() != "authorization"}
-        body = request.get("data") or (None if "json" not in request else json.dumps(request["json"]))
-        reply = api.http.request(
-            request["method"], request["url"], params=request["params"], headers=headers, content=body
-        )
-        assert reply.status_code < 500, reply.text
+def test_no_request_is_answered_with_an_error_of_the_services_own(api, known, cases):
+    """The chores are not running, so no webhook that is made up here is ever called."""
+    statuses = Counter()
+    for case in cases:
+        real = copy.copy(case)
+        real.path_parameters, real.body = (with_known(values, known) for values in (case.path_parameters, case.body))
+        for request in (one.as_transport_kwargs(base_url="http://testserver") for one in (case, real)):
+            reply = send(api, request)
+            assert reply.status_code < 500, (request, reply.text)
+            statuses[reply.status_code] += 1
+    assert min(statuses[200], statuses[201], statuses[404], statuses[422]) > 10
 
-    send()
+
+def with_known(values, known):
+    return values | {name: known[name] for name in values.keys() & known} if isinstance(values, dict) else values
+
+
+def send(api, request):
+    given = {name: value for name, value in request["headers"].items() if name.lower() != "authorization"}
+    headers = {name: value.encode("latin-1", "replace") for name, value in given.items()}
+    body = request.get("data") or (json.dumps(request["json"]) if "json" in request else None)
+    return api.http.request(request["method"], request["url"], params=request["params"], headers=headers, content=body)
