@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A file's tests share their trained runs and servers, so they stay in one process.
+PARALLEL ?= --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: install demo test quick lint pins docs
+.PHONY: install demo test quick lint bench bench-gpu pins docs
 
 install: .venv/installed
 
@@ -16,16 +18,23 @@ demo: install
 	@if [ -t 0 ]; then $(BIN)/dalsegno demo; else $(BIN)/dalsegno demo --exit; fi
 
 test: install
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest $(PARALLEL) $(PYTEST_FLAGS)
 
 quick: install
-	$(BIN)/pytest -m 'not slow' $(PYTEST_FLAGS)
+	$(BIN)/pytest $(PARALLEL) -m 'not slow' $(PYTEST_FLAGS)
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks
+
+bench-gpu: install
+	$(BIN)/pytest -m cuda tests/training
+	$(BIN)/python -m benchmarks.gpu
 
 # Records the versions that are installed. Which build of torch goes with a version is left to the platform.
 pins:

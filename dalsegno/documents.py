@@ -22,6 +22,12 @@ MAX_DEPTH = 32
 MAX_VALUES, MAX_TEXT = 100_000, 16 << 20  # counted with aliases expanded
 _TOO_LARGE = f"more than {MAX_VALUES:,} values or {MAX_TEXT >> 20} MiB of text, or more than {MAX_DEPTH} deep"
 
+_SLIPS = (
+    (r" *\t\s*[^\s\"{}\[\]]", "is indented with a tab; use spaces"),
+    (r"[^:#]*:?\u00a0", "has a no-break space, as from a web page; type a plain one"),
+    (r"\s*```", "is a Markdown fence; remove it"),
+    (r"\s*//", "starts with //, and a comment starts with #"),
+)
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -73,12 +79,21 @@ def parse(text: str, name: str) -> Any:
             value = yaml.load(text)
     except MarkedYAMLError as error:
         where = f"{name}, line {error.problem_mark.line + 1}" if error.problem_mark else name
-        raise SpecError(Problem("", f"{where}: {error.problem}")) from None
+        raise SpecError(Problem("", f"{where}: {error.problem}{_likely_cause(text)}")) from None
     except RecursionError:
         raise SpecError(Problem("", f"{name}: nested more than {MAX_DEPTH} deep")) from None
     except (YAMLError, ValueError, TypeError) as error:
         raise SpecError(Problem("", f"{name}: {error}")) from None
     return plain(value)
+
+
+def _likely_cause(text: str) -> str:
+    """The parser names the line at which it gave up, which is often not the one to mend."""
+    for number, line in enumerate(text.splitlines(), start=1):
+        for pattern, cause in _SLIPS:
+            if re.match(pattern, line):
+                return f"; line {number} {cause}"
+    return ""
 
 
 def read_any(path: Path) -> Any:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Mapping
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -41,6 +43,7 @@ def audio_files(given: Path) -> list[Path]:
 def read_orders(manifest: Path, section: type[Request], defaults: Mapping[str, str]) -> list[Order]:
     """A row's cells override `defaults`. Its file is named by its `out`, or else by its number."""
     orders: dict[str, Order] = {}
+    unused: set[str] = set()
     for number, (line, cells) in enumerate(
         read_table(manifest.read_bytes(), manifest.name, [*section.model_fields, OUT]), start=1
     ):
@@ -48,11 +51,17 @@ def read_orders(manifest: Path, section: type[Request], defaults: Mapping[str, s
         name = _file_name(str(cells.pop(OUT, f"{number:04d}")), section.suffix, where)
         if name.casefold() in orders:
             raise DalSegnoError(f"{where}: '{name}' is also the file of {orders[name.casefold()].where}")
-        values = {field: _option(section, field, cell, manifest) for field, cell in cells.items()}
+        # A column that is nearly an option's name is a slip, and is refused below. Any other is the user's own.
+        unused |= {column for column in cells if not get_close_matches(column, section.model_fields, cutoff=0.8)}
+        values = {
+            field: _option(section, field, cell, manifest) for field, cell in cells.items() if field not in unused
+        }
         options = from_text(section, {**defaults, **values}, partial("{}: {}".format, where))
         orders[name.casefold()] = Order(where, options, name)
     if not orders:
         raise DalSegnoError(f"the manifest '{manifest}' has no rows")
+    if unused:
+        print(f"warning: these columns are no options, and are not used: {sorted(unused)}", file=sys.stderr)
     return list(orders.values())
 
 

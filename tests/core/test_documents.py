@@ -34,9 +34,24 @@ def test_words_and_dates_stay_text():
             "100,000",
         ),
         (b"a: &a " + b"x" * 20_000 + b"\nb: [" + b"*a," * 1000 + b"]", "16 MiB"),
+        (b"a:\n\tb: 1", "line 2 is indented with a tab"),
+        ("a:\u00a01\nb: 2".encode(), "line 1 has a no-break space"),
         (b"a: 0x" + b"f" * 5000, "a: this number is too large"),
     ],
-    ids=["repeat", "repeat in JSON", "code page", "tag", "depth", "cycle", "aliases", "merges", "long alias", "number"],
+    ids=[
+        "repeat",
+        "repeat in JSON",
+        "code page",
+        "tag",
+        "depth",
+        "cycle",
+        "aliases",
+        "merges",
+        "long alias",
+        "tab",
+        "no-break space",
+        "number",
+    ],
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, raw, words):
     (tmp_path / "run.yaml").write_bytes(raw)

@@ -36,6 +36,11 @@ def test_a_bad_row_is_named_by_its_line(tmp_path, text, message):
         orders(tmp_path, text)
 
 
+def test_a_column_of_the_users_own_is_named_and_left_alone(tmp_path, capsys):
+    assert [order.options for order in orders(tmp_path, "id,text\n7,a\n")] == [Generation(text="a")]
+    assert "['id']" in capsys.readouterr().err
+
+
 def test_embed_takes_the_files_of_a_manifest(tmp_path):
     (tmp_path / "tracks.jsonl").write_text('{"path": "a.wav"}\n{"audio": "/b.wav"}\n')
     assert list(map(str, audio_files(tmp_path / "tracks.jsonl"))) == [f"{tmp_path}/a.wav", "/b.wav"]
