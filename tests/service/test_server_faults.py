@@ -31,6 +31,8 @@ def relay(seaweedfs):
 @pytest.mark.parametrize("down", ["api", "postgres"])
 def test_training_goes_on_through_an_outage_longer_than_the_lease(production, postgres, assert_unharmed, down):
     run_id = production.start().submit_and_hold()
+    production.spawn("watch", "watch", run_id)
+    production.wait_for_log("watch", "24/40")
     production.signal("api") if down == "api" else postgres.stop()
     back_at = time.monotonic() + 1.5 * LEASE
     production.inject(hold=38)
@@ -45,6 +47,22 @@ def test_training_goes_on_through_an_outage_longer_than_the_lease(production, po
     production.wait(run_id, lambda run: run.step == 37, "the backlog was shipped")
     production.inject()
     assert len(assert_unharmed(production, run_id).attempts) == 1
+    assert production.processes["watch"].wait(60) == 0, production.log("watch")
+
+
+def test_a_flood_of_output_is_cut_while_a_stream_follows_the_run_to_its_end(embedded, assert_unharmed):
+    run_id = embedded.start().submit_and_hold()
+    with embedded.client.transport.stream("GET", f"/runs/{run_id}/stream") as reply:
+        lines = reply.iter_lines()
+        next(line for line in lines if line == "event: run")
+        embedded.inject(flood=30)
+        kinds = [line.removeprefix("event: ") for line in lines if line.startswith("event: ")]
+    assert ("metrics" in kinds, kinds[-1]) == (True, "end")
+    assert_unharmed(embedded, run_id)
+    texts = [line.text for line in embedded.client.logs(run_id, rank=0)]
+    assert (len(texts) < 60_000, texts[-1]) == (True, "finished")
+    assert any(text.endswith("x [cut]") for text in texts)
+    assert any("bytes are left out" in text for text in texts)
 
 
 def test_lost_and_repeated_messages_give_exactly_one_launch(production, redis, assert_unharmed):

@@ -28,6 +28,8 @@ def _install():
             time.sleep(0.05)
         if number == 1:
             time.sleep(_faults().get("slow_first_step", 0))
+        if _faults().get("flood") == number and os.environ["RANK"] == "0":
+            print("x" * 50_000_000, "\ny" * 10_000_000)
         if _faults().get("crash") == number and os.environ["RANK"] == "1":
             raise ZeroDivisionError("a bug in the model")
         if _faults().get("out_of_memory") == number and os.environ["RANK"] == "1":
