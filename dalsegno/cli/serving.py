@@ -144,7 +144,10 @@ def demo(
         for spec in write_starter(method, folder):
             run = client.submit(read_spec(spec, [f"init_from={run.id}:latest"] if run else []))
             console.print(f"Submitted {spec.name} as run {run.id}, on 2 processes")
-            _print_link(settings, url, run.id)
+            if exit_after:  # as in a script, whose log is no place for a token
+                console.print(f"Dashboard: {url}/ui/runs/{run.id}")
+            else:
+                _print_link(settings, url, run.id)
             if not watch_run(client, run.id, interrupted=ended.done):
                 raise typer.Exit(1)
         if run and not exit_after:

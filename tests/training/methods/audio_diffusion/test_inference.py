@@ -80,7 +80,7 @@ def test_infill_changes_the_gap_alone(generator, sound, tmp_path):
         ({"prompt": "much too long"}, "prompt: it has 13 tokens, and this model reads 8"),
         ({"semantic": [1, 9]}, "semantic id 9"),
         ({"semantic": "codes.wav"}, r"no model\.semantic\.encoder"),
-        ({"semantic": "gone.npy"}, "cannot be read"),
+        ({"semantic": "gone.npy"}, r"semantic: 'gone\.npy': it cannot be opened"),
         ({"context": "gone.wav"}, r"context: 'gone\.wav': it cannot be opened"),
         ({"infill": "a.wav"}, "give the gap to fill"),
         ({"infill_end": 1}, "name the audio"),
