@@ -30,7 +30,8 @@ SHORT = {
 _STACK = {"width": 8, "depth": 1, "heads": 2}
 SMALLEST = {
     "audio_ssl": {**_STACK, "predictor_width": 8, "predictor_depth": 1, "clip_frames": 16},
-    "composer": {"width": 8, "layers": 1, "heads": 2},
+    # With no captions, since a checkpoint only names its text encoder and the starter's will be gone.
+    "composer": {"width": 8, "layers": 1, "heads": 2, "target": "infill", "text_encoder": "google-t5/t5-small"},
     "audio_diffusion": {"width": 8, "depth": 1, "head_size": 4},
     "tts": dict.fromkeys(("llm", "patch_encoder", "flow_head"), _STACK | {"ffn_width": 8}),
     "world_model": {**_STACK, "head_width": 8},
