@@ -119,7 +119,8 @@ def test_data_is_prepared_ahead_on_two_nodes_and_a_run_and_its_model_use_it(embe
 
     short = ("train.steps=3", "resources.processes_per_node=1", "evaluation.when=never", "train.validation_batches=1")
     run_id = reply(cluster, "submit", file, *(f"--set={one}" for one in short), "--watch")["id"]
-    assert not list(tmp_path.glob("[ab]/cache/prepared/*"))
+    parts = [gzip.decompress(path.read_bytes()) for path in tmp_path.glob("[ab]/cache/prepared/**/*.lines.gz")]
+    assert sum(part.count(b"\n") for part in parts) == 1, "of all 400 pieces and the empty prompt, only that prompt"
     (tmp_path / "pieces.csv").write_text("seed,out\n1,first\n2,second.png\n")
     words = ("--manifest", tmp_path / "pieces.csv", "--max-tokens", "32", "--out", tmp_path / "pieces")
     cluster.command("generate", f"{run_id}:latest", *words)
