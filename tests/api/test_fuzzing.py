@@ -1,6 +1,5 @@
 """Requests that schemathesis makes up from the OpenAPI document, against a service that holds one of everything."""
 
-import copy
 import json
 import os
 from collections import Counter
@@ -56,9 +55,10 @@ def test_no_request_is_answered_with_an_error_of_the_services_own(api, known, ca
     """The chores are not running, so no webhook that is made up here is ever called."""
     statuses = Counter()
     for case in cases:
-        real = copy.copy(case)
-        real.path_parameters, real.body = (with_known(values, known) for values in (case.path_parameters, case.body))
-        for request in (one.as_transport_kwargs(base_url="http://testserver") for one in (case, real)):
+        as_made = case.path_parameters, case.body
+        for values in (tuple(with_known(part, known) for part in as_made), as_made):
+            case.path_parameters, case.body = values
+            request = case.as_transport_kwargs(base_url="http://testserver")
             reply = send(api, request)
             assert reply.status_code < 500, (request, reply.text)
             statuses[reply.status_code] += 1
