@@ -1,7 +1,6 @@
-"""torchrun for a supervised job: it imports the trainer once, and forks the ranks from itself.
+"""torchrun for a supervised job. It runs in a fork of a process that has called `preload`, and forks the ranks.
 
 The plain command imports torch, and then each rank imports it again, which is most of a start and of a resume.
-The arguments are torchrun's own, with the attempt's folder in place of a script.
 """
 
 from __future__ import annotations
@@ -17,14 +16,21 @@ from dalsegno.journal import Assignment, Workspace
 
 from . import rank
 
-_EVERY_RANK_IMPORTS = ("torch._dynamo", ".engine.evaluation", ".engine.loop", ".trackers")
+_EVERY_ATTEMPT_IMPORTS = (
+    *("torch.distributed.run", "torch._dynamo", "torch._inductor.config"),
+    *(".engine.data_jobs", ".engine.evaluation", ".engine.loop", ".trackers"),
+)
 
 
-def _preload(assignment: Assignment) -> None:
-    own = [f".methods.{method}.method"] if (method := assignment.spec.get("method")) else []
-    for module in (*_EVERY_RANK_IMPORTS, *own):
+def preload(method: str | None) -> None:
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # so that asking for CUDA does not start it
+    # Imports leave little garbage and much to look through. Frozen, it also stays shared between the forks.
+    gc.disable()
+    for module in (*_EVERY_ATTEMPT_IMPORTS, *([f".methods.{method}.method"] if method else [])):
         with suppress(Exception):  # the ranks meet it again, and have a journal to report it in
             import_module(module, __package__)
+    gc.freeze()
+    gc.enable()
 
 
 def _forks_can_use(device: str) -> bool:
@@ -42,25 +48,13 @@ def _forks_can_use(device: str) -> bool:
         os._exit(1)
 
 
-def main() -> None:
-    workspace = Workspace(Path(sys.argv[-1]))
-    assignment = Assignment.model_validate_json(workspace.assignment.read_bytes())
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # so that asking for CUDA does not start it
-
-    # Imports leave little garbage and much to look through. Frozen, it also stays shared between the ranks.
-    gc.disable()
+def main(arguments: list[str]) -> None:
+    """The arguments are torchrun's own, with the attempt's folder in place of a script."""
     from torch.distributed import run
     from torch.distributed.launcher.api import elastic_launch
 
-    config, *_ = run.config_from_args(run.parse_args(sys.argv[1:]))
-    _preload(assignment)
-    gc.freeze()
-    gc.enable()
-
+    workspace = Workspace(Path(arguments[-1]))
+    assignment = Assignment.model_validate_json(workspace.assignment.read_bytes())
+    config, *_ = run.config_from_args(run.parse_args(arguments))
     config.start_method = "fork" if _forks_can_use(assignment.device) else "spawn"
     elastic_launch(config, rank.run)(workspace)
-    os._exit(0)  # tearing torch down takes a second, during which the devices would stay held
-
-
-if __name__ == "__main__":
-    main()

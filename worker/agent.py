@@ -8,7 +8,7 @@ import shutil
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import psutil
 from filelock import FileLock, Timeout
@@ -19,6 +19,7 @@ from dalsegno.errors import ApiError, DalSegnoError
 from dalsegno.settings import Settings
 
 from . import checks, devices
+from .forkserver import ForkServer
 from .keeper import kill_until_gone, marked
 from .link import GaveUp, Link, patiently
 from .supervisor import Host, Supervisor
@@ -34,6 +35,7 @@ class Agent:
         if not re.fullmatch(protocol.NODE_NAME, name):
             raise DalSegnoError(f"--name: '{name}' should be made of letters, digits, '.', '_' and '-'")
         self._settings, self._folder = settings, settings.home / "nodes" / name
+        self._attempts = self._folder / "attempts"
         self._link = Link(name, *settings.connection())
         self._gpus = devices.discover()
         self._slots = slots if slots is not None else 0 if self._gpus else DEFAULT_SLOTS
@@ -54,19 +56,19 @@ class Agent:
         self._folder.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(self._folder / "lock", timeout=0), suppress(GaveUp):
-                self._serve(idle_exit)
+                # Registering frees the devices of the worker that was here before, so its leavings must go first.
+                kill_until_gone(lambda: marked(self._attempts))
+                shutil.rmtree(self._attempts, ignore_errors=True)
+                with closing(ForkServer(self._attempts)) as forks:
+                    self._serve(forks, idle_exit)
         except Timeout:
             raise DalSegnoError(f"a worker named '{self._link.node}' is already running here") from None
 
-    def _serve(self, idle_exit: float | None) -> None:
-        # Registering frees the devices of the worker that was here before, so its leavings must go first.
-        attempts = self._folder / "attempts"
-        kill_until_gone(lambda: marked(str(attempts)))
-        shutil.rmtree(attempts, ignore_errors=True)
+    def _serve(self, forks: ForkServer, idle_exit: float | None) -> None:
         welcome = patiently(self._register, self._leaving)
         shared = {"store_url": welcome.store_url, "data_roots": welcome.data_roots}
         settings = self._settings.model_copy(update={k: v for k, v in shared.items() if not self._settings.is_given(k)})
-        self._host = Host(settings, self._link, attempts, self._address, self._gpus)
+        self._host = Host(settings, self._link, self._attempts, self._address, self._gpus, forks)
         celery = consume(settings.broker_url, self._link.node, self._launch, self._check)
         log.info("node %s is ready, with %d GPUs and %d CPU slots", self._link.node, len(self._gpus), self._slots)
         self.is_registered.set()

@@ -22,6 +22,7 @@ from dalsegno.settings import Settings
 from dalsegno.store import open_store, replacing
 
 from . import devices
+from .forkserver import ForkServer
 from .link import GaveUp, Link, patiently
 from .publishing import Publisher
 from .shipping import Shipper
@@ -42,6 +43,7 @@ class Host:
     folder: Path
     address: str
     gpus: Sequence[devices.Gpu]
+    forks: ForkServer
 
 
 class Supervisor:
@@ -127,7 +129,7 @@ class Supervisor:
     def _train(self, launch: Launch, shipper: Shipper) -> Outcome:
         host = self._host
         gpus = [host.gpus[index] for index in launch.devices] if launch.device == "cuda" else []
-        torchrun = Torchrun(launch, self._workspace, environment(launch, self._workspace, gpus, host.address))
+        torchrun = Torchrun(launch, self._workspace, environment(launch, gpus, host.address), host.forks)
         watch = Watch(launch, self._workspace, torchrun, shipper.hurry)
         deadline, sample_at = None, 0.0
         try:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,10 +16,10 @@ from dalsegno.journal import Workspace
 from dalsegno.protocol import Launch
 
 from .devices import Gpu
-from .keeper import MARKER, kill_until_gone, marked
+from .forkserver import ForkServer
+from .keeper import kill_until_gone, marked
 
-# Settings hold secrets that training has no use for, and an outer launcher's variables would mislead torchrun.
-_WITHHELD = ("DALSEGNO_", "TORCHELASTIC_", "PET_")
+KILLED = 128 + signal.SIGKILL
 
 
 def free_port() -> int:
@@ -41,28 +39,23 @@ def _interface(address: str) -> str | None:
     return next((name for name, own in psutil.net_if_addrs().items() if address in (one.address for one in own)), None)
 
 
-def environment(launch: Launch, workspace: Workspace, gpus: Sequence[Gpu], address: str) -> dict[str, str]:
-    """The worker's own, `NCCL_*` and `AWS_*` included, but for its secrets."""
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
-    # Left alone, gloo listens wherever the host's name resolves to, which other nodes may not reach.
-    if interface := _interface(address if launch.nodes > 1 else "127.0.0.1"):
-        variables.setdefault("GLOO_SOCKET_IFNAME", interface)
-    return variables | {
-        MARKER: str(workspace.root),
+def environment(launch: Launch, gpus: Sequence[Gpu], address: str) -> dict[str, str]:
+    """What an attempt has on top of the fork server's."""
+    variables = {
         "CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus),
         "OMP_NUM_THREADS": str(launch.spec.get("train", {}).get("threads", 1)),
-        "PYTHONUNBUFFERED": "1",
-        "PYTHONIOENCODING": "utf-8:backslashreplace",
-        "PYTHONSAFEPATH": "1",
     }
+    # Left alone, gloo listens wherever the host's name resolves to, which other nodes may not reach.
+    if interface := _interface(address if launch.nodes > 1 else "127.0.0.1"):
+        variables["GLOO_SOCKET_IFNAME"] = os.environ.get("GLOO_SOCKET_IFNAME", interface)
+    return variables
 
 
 class Torchrun:
-    def __init__(self, launch: Launch, workspace: Workspace, variables: dict[str, str]) -> None:
+    def __init__(self, launch: Launch, workspace: Workspace, variables: dict[str, str], forks: ForkServer) -> None:
         self._workspace, self._ranks = workspace, local_ranks(launch)
-        command = [
-            *(sys.executable, "-m", f"{__package__}.keeper"),
-            *(sys.executable, "-m", "dalsegno.training.torchrun"),
+        self._status: int | None = None
+        arguments = [
             f"--nnodes={launch.nodes}",
             f"--node-rank={launch.node_rank}",
             f"--nproc-per-node={len(launch.devices)}",
@@ -73,20 +66,20 @@ class Torchrun:
             "--max-restarts=0",
             str(workspace.root),
         ]
-        with launcher_log(workspace).open("ab") as log:
-            # In a session of its own, so that Ctrl-C reaches the worker alone and the ranks get to save.
-            self._keeper = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                env=variables,
-                cwd=workspace.root,
-                start_new_session=True,
-            )
+        (log := launcher_log(workspace)).touch()
+        self._keeper = forks.launch(launch.spec.get("method"), arguments, variables, workspace.root, log)
 
-    def status(self) -> int | None:
-        return self._keeper.poll()
+    def status(self, patience: float = 0) -> int | None:
+        """None while it runs. If the keeper goes without a word, something has killed it or the fork server."""
+        if self._status is None:
+            self._keeper.settimeout(patience)
+            try:
+                [self._status] = self._keeper.recv(1) or [KILLED]
+            except (BlockingIOError, TimeoutError):
+                pass
+            except OSError:
+                self._status = KILLED
+        return self._status
 
     def has_died(self, rank: int) -> bool:
         pid = self._pid(rank)
@@ -98,7 +91,7 @@ class Torchrun:
     def dump_stacks(self) -> None:
         """Into the ranks' logs. A rank that was frozen is let go just long enough to answer."""
         pids = set(map(self._pid, self._ranks))
-        for process in marked(str(self._workspace.root)):
+        for process in marked(self._workspace.root):
             if process.pid in pids:
                 with suppress(psutil.Error):
                     process.send_signal(signal.SIGUSR2)
@@ -107,12 +100,11 @@ class Torchrun:
 
     def end(self) -> None:
         """Returns once no process of the attempt is left."""
-        assert self._keeper.stdin
-        self._keeper.stdin.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._keeper.wait(10)
-        kill_until_gone(lambda: marked(str(self._workspace.root)))  # in case the keeper itself was killed
-        self._keeper.wait()
+        with suppress(OSError):
+            self._keeper.shutdown(socket.SHUT_WR)
+        self.status(patience=10)
+        self._keeper.close()
+        kill_until_gone(lambda: marked(self._workspace.root))  # in case the keeper itself was killed
 
     def _pid(self, rank: int) -> int | None:
         try:

@@ -48,8 +48,8 @@ def test_cancel_works_in_every_state_and_frees_devices_only_when_all_is_gone(pro
 
     def cancel_while(state, processes=0):
         production.wait_for_state(run_id, state)
-        until(lambda: len(production.descendants()) >= processes, "the children")
-        doomed = production.descendants()
+        until(lambda: len(production.attempt_processes()) >= processes, "the children")
+        doomed = production.attempt_processes()
         assert production.client.run(run_id).state == state
         production.client.cancel(run_id)
         until(lambda: not production.holders(), "the devices to be freed")

@@ -22,14 +22,23 @@ def loaded_steps(run):
 
 @pytest.mark.parametrize(
     ("victim", "blamed"),
-    [("rank", "rank 1 was killed"), ("torchrun", "torchrun ended"), ("worker", "node a was silent")],
+    [
+        ("rank", "rank 1 was killed"),
+        ("torchrun", "torchrun ended"),
+        ("keeper and fork server", "torchrun ended"),
+        ("worker", "node a was silent"),
+    ],
 )
 def test_a_run_survives_a_sigkill(embedded, assert_unharmed, victim, blamed):
     run_id = embedded.start().submit_and_hold(stubborn_child=True)
-    processes = embedded.descendants()
+    processes = embedded.attempt_processes()
     assert len(processes) == 6  # the keeper, torchrun, two ranks and their children
     if victim == "worker":
+        processes.append(embedded.fork_server())
         embedded.signal("a")
+    elif victim == "keeper and fork server":
+        for process in [server := embedded.fork_server(), *server.children()]:
+            process.kill()
     else:
         (embedded.rank(1) if victim == "rank" else embedded.rank(1).parent()).kill()
     killed_at = datetime.now(UTC)

@@ -178,7 +178,7 @@ def test_a_node_that_was_cut_off_is_fenced_and_stops_its_ranks(production, redis
         assert "over 2 ranks" in report
 
         run_id = production.submit_and_hold({"resources": {"nodes": 2, "processes_per_node": 1}})
-        stranded = production.descendants("b")
+        stranded = production.attempt_processes("b")
         hosts.plug(False)
         [log] = production.folder.glob("b/nodes/b/attempts/*/ranks/1.log")
         with log.open("a") as file:

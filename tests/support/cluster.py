@@ -116,6 +116,13 @@ class Cluster:
             return psutil.Process(self.processes[name].pid).children(recursive=True)
         return []
 
+    def fork_server(self, name="a"):
+        [server] = psutil.Process(self.processes[name].pid).children()
+        return server
+
+    def attempt_processes(self, name="a"):
+        return [one for one in self.fork_server(name).children(recursive=True) if not are_gone([one])]
+
     def rank(self, number, name="a"):
         [pulse] = [Workspace(attempt).pulse(number) for attempt in (self.folder / name).glob("nodes/*/attempts/*")]
         return psutil.Process(int(pulse.read_text()))

@@ -18,12 +18,18 @@ def _faults():
 def _install():
     import torch
 
+    from dalsegno.training import rank
     from dalsegno.training.engine.step import Stepper
 
-    real_step, stop_request = Stepper.step, Path(os.environ["DALSEGNO_WORKSPACE"], "stop")
+    real_main, real_step = rank.main, Stepper.step
+
+    def main(workspace):
+        if _faults().get("stubborn_child"):  # in a session of its own, and with none of our environment
+            subprocess.Popen([sys.executable, "-c", STUBBORN], start_new_session=True, env={})
+        return real_main(workspace)
 
     def step(self, micro_batches):
-        number = self.progress.step + 1
+        number, stop_request = self.progress.step + 1, Path(os.environ["DALSEGNO_WORKSPACE"], "stop")
         while _faults().get("hold") == number and not stop_request.exists():
             time.sleep(0.05)
         if number == 1:
@@ -36,15 +42,9 @@ def _install():
             torch.empty(1 << 60, dtype=torch.uint8)
         return real_step(self, micro_batches)
 
-    Stepper.step = step
+    rank.main, Stepper.step = main, step
 
 
-def _start_stubborn_child():
-    if _faults().get("stubborn_child"):  # in a session of its own, and with none of our environment
-        subprocess.Popen([sys.executable, "-c", STUBBORN], start_new_session=True, env={})
-
-
-if "TEST_FAULTS" in os.environ and sys.orig_argv[1:3] == ["-m", "dalsegno.training.torchrun"]:
-    os.register_at_fork(after_in_child=_start_stubborn_child)
-    gc.disable()  # as torchrun does for its own imports
+if "TEST_FAULTS" in os.environ and sys.orig_argv[1:3] == ["-m", "dalsegno.worker.forkserver"]:
+    gc.disable()  # as the server does for its own imports
     _install()
