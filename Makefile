@@ -11,6 +11,8 @@ install: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Dal Segno needs Python 3.11 or later")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	@# As pip does for a wheel. Where Python may not write bytecode, every command would otherwise compile it anew.
+	@$(BIN)/python -m compileall -q dalsegno api worker training migrations
 	@touch $@
 
 # In a terminal the service stays up afterwards, to be tried; in a script it exits.
