@@ -30,9 +30,10 @@ def loaded_steps(run):
     ],
 )
 def test_a_run_survives_a_sigkill(embedded, assert_unharmed, victim, blamed):
-    run_id = embedded.start().submit_and_hold(stubborn_child=True)
+    has_keeper = victim != "keeper and fork server"  # only it can find a child that hides its origin
+    run_id = embedded.start().submit_and_hold(stubborn_child=has_keeper)
     processes = embedded.attempt_processes()
-    assert len(processes) == 6  # the keeper, torchrun, two ranks and their children
+    assert len(processes) == 4 + 2 * has_keeper  # the keeper, torchrun, two ranks and their children
     if victim == "worker":
         processes.append(embedded.fork_server())
         embedded.signal("a")

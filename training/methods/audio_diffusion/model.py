@@ -12,6 +12,7 @@ from torch.nn.functional import pad, silu
 from dalsegno.spec.audio_diffusion_options import Model as Options
 from dalsegno.spec.audio_diffusion_options import Semantic, Text
 
+from ...nn.norms import RMSNorm
 from ...nn.attention import CrossAttention, SelfAttention, as_bias
 from ...nn.feed_forward import FeedForward
 from ...nn.rotary import Rotation, angles
@@ -22,10 +23,10 @@ EMBEDDING_SPREAD = 0.5
 # These start at zero, so that a new block changes nothing and a new model predicts 0.
 ZEROED = ("attention.proj", "feed_forward.fc2", "output", "skip")
 
-norm = partial(nn.RMSNorm, eps=1e-6)
+norm = partial(RMSNorm, eps=1e-6)
 
 
-class HeadNorm(nn.RMSNorm):
+class HeadNorm(RMSNorm):
     """In fp32, since autocast hands it half-precision queries and keys."""
 
     def __init__(self, size: int) -> None:

@@ -12,6 +12,7 @@ from torch.nn.functional import dropout, gelu, silu
 from dalsegno.spec.audio_ssl import Model as Options
 
 from ...media.mel import LogMel
+from ...nn.norms import RMSNorm
 from ...nn.attention import SelfAttention
 from ...nn.feed_forward import FeedForward
 from ...nn.rotary import Rotation
@@ -42,7 +43,7 @@ def grid_angles(grid: Grid, head_size: int, device: torch.device) -> Tensor:  # 
 
 
 def _norm(options: Options, width: int) -> nn.Module:
-    return nn.LayerNorm(width) if options.norm == "layer" else nn.RMSNorm(width)
+    return nn.LayerNorm(width) if options.norm == "layer" else RMSNorm(width)
 
 
 def _take(tokens: Tensor, index: Tensor) -> Tensor:  # [batch, tokens, width], [batch, some] -> [batch, some, width]

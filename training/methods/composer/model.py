@@ -12,6 +12,7 @@ from torch.nn.functional import silu
 
 from dalsegno.spec.composer import BAR_CYCLE, BAR_STEPS, VOCABULARY_SIZE, Model
 
+from ...nn.norms import RMSNorm
 from ...nn.attention import CrossAttention, KeyValueCache, SelfAttention, as_bias
 from ...nn.feed_forward import FeedForward
 from ...nn.rotary import Rotation, angles
@@ -52,7 +53,7 @@ class GatedCrossAttention(nn.Module):
 
     def __init__(self, options: Model) -> None:
         super().__init__()
-        self.norm = nn.RMSNorm(options.width, EPS)
+        self.norm = RMSNorm(options.width, EPS)
         self.attention = CrossAttention(options.width, options.width, options.heads, bias=False)
         self.gate = Scalar(options.initial_gate)
 
@@ -64,10 +65,10 @@ class Block(nn.Module):
     def __init__(self, options: Model) -> None:
         super().__init__()
         width = options.width
-        self.attention_norm = nn.RMSNorm(width, EPS)
+        self.attention_norm = RMSNorm(width, EPS)
         self.attention = SelfAttention(width, options.heads, qkv_bias=False, proj_bias=False)
         self.text = GatedCrossAttention(options) if options.target == "text" and options.cross_attention else None
-        self.feed_forward_norm = nn.RMSNorm(width, EPS)
+        self.feed_forward_norm = RMSNorm(width, EPS)
         self.feed_forward = FeedForward(width, options.hidden, silu, gated=True, bias=False)
         self.dropout = nn.Dropout(options.dropout)
 
@@ -93,10 +94,10 @@ class Network(nn.Module):
         width, self.options = options.width, options
         self.embedding = nn.Embedding(VOCABULARY_SIZE, width)
         self.musical = MusicalEmbedding(width) if options.positions == "musical" else None
-        self.text = nn.Sequential(nn.RMSNorm(text_width, EPS), nn.Linear(text_width, width)) if text_width else None
+        self.text = nn.Sequential(RMSNorm(text_width, EPS), nn.Linear(text_width, width)) if text_width else None
         self.dropout = nn.Dropout(options.dropout)
         self.blocks = nn.ModuleList(Block(options) for _ in range(options.layers))
-        self.norm = nn.RMSNorm(width, EPS)
+        self.norm = RMSNorm(width, EPS)
         self.head = nn.Linear(width, VOCABULARY_SIZE, bias=False)
 
     def new_cache(self) -> list[BlockCache]:

@@ -6,12 +6,13 @@ from torch import Tensor, nn
 
 from dalsegno.spec.tts import Stack
 
+from ...nn.norms import RMSNorm
 from ...nn.attention import KeyValueCache, attend, split_heads
 from ...nn.rotary import Rotation
 
 
-def rms_norm(width: int) -> nn.RMSNorm:
-    return nn.RMSNorm(width, eps=2**-23)
+def rms_norm(width: int) -> RMSNorm:
+    return RMSNorm(width, eps=2**-23)
 
 
 class Attention(nn.Module):

@@ -11,6 +11,7 @@ from transformers import Qwen2Config, Qwen2Model
 from dalsegno.spec.tts import Model, Part
 from dalsegno.spec.tts_release import llm_sizes
 
+from ...nn.norms import RMSNorm
 from .flow_head import FlowHead
 from .patch_encoder import PatchEncoder
 
@@ -43,6 +44,8 @@ class Network(nn.Module):
         # Only the trunk: no token is ever scored, so there is no head to make logits of the vocabulary.
         config = Qwen2Config.from_dict(llm_config | llm_sizes(options.llm.model_dump()) | {"vocab_size": vocabulary})
         self.llm: Any = nn.ModuleDict({"model": Qwen2Model(config)})
+        for name in [name for name, _ in self.llm.named_modules() if name.endswith("norm")]:
+            self.llm.set_submodule(name, RMSNorm(text, config.rms_norm_eps))  # the same sums, in fewer kernels
         self.patch_encoder = PatchEncoder(options)
         self.hidden_proj = nn.Linear(text, flow)
         self.latent_proj = nn.Linear(options.latent_dim, flow)
@@ -101,7 +104,5 @@ def initialize(name: str, module: Any) -> None:
             nn.init.xavier_uniform_(module.weight, gain=0.2 if name == "patch_encoder.out_proj" else 1)
         if module.bias is not None:
             nn.init.zeros_(module.bias)
-    elif hasattr(module, "reset_parameters"):
+    else:
         module.reset_parameters()
-    else:  # Qwen2's norms
-        nn.init.ones_(module.weight)
