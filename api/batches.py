@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dalsegno.errors import Problem, SpecError
-from dalsegno.spec.run import Resources
+from dalsegno.spec.sections import Resources
 
 from . import attempts, checkpoints, jobs
 from .refusals import Conflict

@@ -12,7 +12,7 @@ from dalsegno import retention
 from dalsegno.errors import Problem, SpecError
 from dalsegno.protocol import StoredBaseline, StoredCheckpoint, StoredFile
 from dalsegno.schemas import ENDED
-from dalsegno.spec.run import Checkpoint as Policy
+from dalsegno.spec.sections import Checkpoint as Policy
 
 from . import metrics, standings
 from .refusals import NotFound

@@ -13,7 +13,7 @@ from dalsegno.journal import JobKind
 from dalsegno.locations import outside_roots, within
 from dalsegno.schemas import LETTERS
 from dalsegno.spec import RunSpec, locations
-from dalsegno.spec.run import Resources
+from dalsegno.spec.sections import Resources
 
 from .refusals import Conflict, NotFound
 from .states import note

@@ -14,7 +14,7 @@ from dalsegno.model_folders import read_manifest, read_origin, release_spec
 from dalsegno.protocol import StoredFile
 from dalsegno.schemas import NewCheckpoint
 from dalsegno.spec import spec_class
-from dalsegno.spec.run import Resources
+from dalsegno.spec.sections import Resources
 from dalsegno.store import Store, open_store
 
 from . import jobs, webhooks

@@ -56,6 +56,6 @@ def load(session: Session, query: Select[Any], parameters: Mapping[str, Any] | N
 
 
 def find(session: Session, run_id: str) -> Job:
-    for run in load(session, _ONE, {"id": run_id}):
-        return run
-    raise NotFound(f"there is no run '{run_id}'")
+    if not (found := load(session, _ONE, {"id": run_id})):
+        raise NotFound(f"there is no run '{run_id}'")
+    return found[0]

@@ -25,15 +25,15 @@ import soundfile
 import torch
 from symusic import Note, Score, Track
 
-from dalsegno.journal import Assignment, Record, Workspace
+from dalsegno.journal import Assignment, Workspace
 from dalsegno.spec import resolve
 from dalsegno.training.engine.feed import Feed
 from dalsegno.training.engine.preparation import Preparation
-from dalsegno.training.engine.reporting import Reporter
 from dalsegno.training.engine.setup import fit, open_method
 from dalsegno.training.engine.world import World
 
 from .results import note, report
+from .trainings import Unheard
 
 ORIGINALS = 100  # the other files are hard links to these, which spares the disk and is all the same to the trainer
 FOLDER_FILES = 1000
@@ -58,11 +58,6 @@ FORMATS: dict[str, tuple[str, Callable[[Path, np.random.Generator], None]]] = {
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
-
-
-class Quiet(Reporter):
-    def write(self, record: Record) -> None:
-        pass
 
 
 def write_corpus(folder: Path, method: str, count: int) -> list[str]:
@@ -94,7 +89,7 @@ def first_batch(method_name: str, manifest: Path, node: Path, store: Path | None
     )
     world, before, began = World(torch.device("cpu")), psutil.Process().memory_info().rss, time.perf_counter()
     method = open_method(assignment, Workspace(node), world)
-    corpus = Preparation(method, world, Quiet()).corpus()
+    corpus = Preparation(method, world, Unheard()).corpus()
     fit(method, corpus, world)
     assert corpus.fingerprint and not corpus.skipped
     next(Feed(method, corpus, world).steps(1, 1))

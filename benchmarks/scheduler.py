@@ -17,7 +17,7 @@ from dalsegno.api.scheduler import Machine, Running, Waiting, schedule
 from dalsegno.api.service import tick
 from dalsegno.api.tables import now
 from dalsegno.protocol import Registration
-from dalsegno.spec.run import Resources
+from dalsegno.spec.sections import Resources
 
 from .results import medians, note, report, seconds
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from .spec.run import Checkpoint
+from .spec.sections import Checkpoint
 
 Merits = Mapping[int, float | None]  # `best_by` at each step that has a checkpoint, if it is known
 

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .spec.run import Ema, Optimizer
+    from .spec.sections import Ema, Optimizer
 
 
 def progress(step: int, horizon: int) -> float:

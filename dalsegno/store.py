@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .errors import DalSegnoError, DataError
 from .locations import S3, is_s3, split_s3
@@ -56,7 +56,8 @@ class Store(ABC):
         """Every object below `folder`, at any depth."""
 
     @abstractmethod
-    def stream(self, key: str) -> Iterator[bytes]: ...
+    def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
+        """In chunks, from an offset that lies within the object."""
 
     @abstractmethod
     def upload(self, source: Path, key: str) -> None:
@@ -141,8 +142,9 @@ class FolderStore(Store):
             with suppress(FileNotFoundError):  # a dangling link, or a file that has just gone
                 yield self.stat(posixpath.normpath(posixpath.join(folder, name)))
 
-    def stream(self, key: str) -> Iterator[bytes]:
+    def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
         with self._path(key).open("rb") as file:
+            file.seek(start)
             while chunk := file.read(CHUNK):
                 yield chunk
 
@@ -211,10 +213,11 @@ class S3Store(Store):
                         key = f"{S3}{bucket}/{item['Key']}".removeprefix(f"{self.url}/")
                         yield Stored(key, item["Size"], item["ETag"].strip('"'))
 
-    def stream(self, key: str) -> Iterator[bytes]:
+    def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
         bucket, name = self._locate(key)
+        part: dict[str, Any] = {"Range": f"bytes={start}-"} if start else {}  # an empty object has no range at all
         with self._client(key) as s3:
-            yield from s3.get_object(Bucket=bucket, Key=name)["Body"].iter_chunks(CHUNK)
+            yield from s3.get_object(Bucket=bucket, Key=name, **part)["Body"].iter_chunks(CHUNK)
 
     def read_range(self, key: str, span: range, stamp: str) -> bytes:
         """Bytes of the version that has this stamp. Raises DataError if another has taken its place."""

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from dalsegno import schemas
 from dalsegno.protocol import STORE_MARKER
-from dalsegno.spec.run import Resources
+from dalsegno.spec.sections import Resources
 
 from .. import controls, jobs, leases, views
 from ..placing import BRIEF

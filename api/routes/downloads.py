@@ -22,7 +22,7 @@ def download(store: Store, key: str, media_type: str, wanted: str | None) -> Str
     try:
         size = store.stat(key).size
         part = _part(wanted, size)
-        chunks = _cut(store.stream(key), part or range(size))
+        chunks = _cut(store.stream(key, part.start), len(part)) if part else store.stream(key)
         first = next(chunks, b"")  # before the status is sent
     except FileNotFoundError:
         raise NotFound(f"{store.uri(key)} is missing from the store") from None
@@ -44,10 +44,8 @@ def _part(wanted: str | None, size: int) -> range | None:
     return part
 
 
-def _cut(chunks: Iterator[bytes], part: range) -> Iterator[bytes]:
-    offset = 0
+def _cut(chunks: Iterator[bytes], length: int) -> Iterator[bytes]:
     for chunk in chunks:
-        if piece := chunk[max(part.start - offset, 0) : part.stop - offset]:
-            yield piece
-        if (offset := offset + len(chunk)) >= part.stop:
+        yield chunk[:length]
+        if (length := length - len(chunk)) <= 0:
             return

@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from .options import Location, NameOrLocation, Natural, NonNegative, Options, Positive, Share, Word
-from .run import Data, Request, Samples
+from .run import Request
+from .sections import Data, Samples
 
 Size = Annotated[int, Field(ge=1, le=65536)]
 Length = Annotated[int, Field(ge=0, le=65536)]

@@ -14,7 +14,8 @@ from ..errors import DataError, Problem
 from ..store import Store
 from .memory import Blocks, Workload, attention, feed_forward
 from .options import Count, Label, NonNegative, Options, Positive, Share
-from .run import Data, RunSpec, Score
+from .run import RunSpec, Score
+from .sections import Data
 
 Depth = Annotated[int, Field(ge=1, le=256)]
 Size = Annotated[int, Field(ge=1, le=65536)]

@@ -11,7 +11,8 @@ from pydantic import Field
 from ..errors import Problem
 from .memory import Blocks, Workload, attention, feed_forward
 from .options import Count, Label, NameOrLocation, Natural, NonNegative, Options, Positive, Share
-from .run import Data, Optimizer, Request, RunSpec, Samples, Score
+from .run import Request, RunSpec, Score
+from .sections import Data, Optimizer, Samples
 
 MANIFEST_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 # Sizes that the tokenizer and the model fix, stated here so that a spec can be checked without either.

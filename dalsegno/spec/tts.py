@@ -14,7 +14,8 @@ from ..store import Store
 from . import tts_release
 from .memory import Blocks, Workload, attention, feed_forward
 from .options import Count, Label, NameOrLocation, Natural, NonNegative, Options, PathKind, Positive, Share
-from .run import Data, Evaluation, Optimizer, Request, RunSpec, Score, Source, Train, name_sources
+from .run import Request, RunSpec, Score
+from .sections import Data, Evaluation, Optimizer, Source, Train, name_sources
 
 Size = Annotated[int, Field(ge=1, le=65536)]
 Layout = Literal["basic", "interleave"]

@@ -1,7 +1,7 @@
 import pytest
 
 from dalsegno.schedules import ema_decay, learning_rate, weight_decay
-from dalsegno.spec.run import Ema, Optimizer
+from dalsegno.spec.sections import Ema, Optimizer
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ def test_objects_are_written_listed_read_and_deleted_by_folder(store, tmp_path):
     assert {(one.key, one.size) for one in store.list("run")} == {("run/a b/é.bin", len(large)), ("run/empty", 0)}
     store.download("run/a b/é.bin", tmp_path / "copy")
     assert (tmp_path / "copy").read_bytes() == store.read("run/a b/é.bin") == large
+    assert b"".join(store.stream("run/a b/é.bin", 3_000_001)) == large[3_000_001:]
+    assert store.read("run/empty") == b""
     store.delete("run")
     assert [one.key for one in store.list()] == ["run-2/c"]
     assert not store.exists("run-2")

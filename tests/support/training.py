@@ -18,11 +18,8 @@ from dalsegno.settings import read_settings
 
 from .servers import free_ports
 
-# Ranks are forked from a process that has already imported torch and transformers, which saves each of them seconds.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    ["dalsegno.training.alone", "torch._dynamo", "transformers.models.qwen2.modeling_qwen2", "support.training"]
-)
+_FORKS.set_forkserver_preload(["dalsegno.training.alone", "support.training", "support.preloaded"])
 
 
 @dataclass(frozen=True)

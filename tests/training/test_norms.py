@@ -9,7 +9,11 @@ from dalsegno.training.nn.norms import RMSNorm
 @pytest.mark.parametrize("shape", [(24,), (5, 24), (2, 3, 7, 24), (2, 0, 24)])
 def test_the_norm_and_its_gradients_are_torchs(shape, eps):
     torch.manual_seed(0)
-    x, weight, pull = torch.randn(shape[::-1]).permute(*range(len(shape))[::-1]) + 2, torch.randn(24), torch.randn(shape)
+    x, weight, pull = (
+        torch.randn(shape[::-1]).permute(*range(len(shape))[::-1]) + 2,
+        torch.randn(24),
+        torch.randn(shape),
+    )
     results = []
     for norm in (RMSNorm(24, eps), nn.RMSNorm(24, eps)):
         norm.load_state_dict({"weight": weight})

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from dalsegno.spec.run import Train
+from dalsegno.spec.sections import Train
 
 from ..data.datasets import Batch
 from .feed import map_tensors

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from dalsegno.model_folders import Progress
 from dalsegno.spec import RunSpec
-from dalsegno.spec.run import Source
+from dalsegno.spec.sections import Source
 from dalsegno.store import sha256
 
 from ..data.corpus import Corpus, Example, Split

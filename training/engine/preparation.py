@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from dalsegno.documents import storable
 from dalsegno.errors import DataError
 from dalsegno.journal import Preparing, SkippedFile
-from dalsegno.spec.run import Source
+from dalsegno.spec.sections import Source
 
 from ..data.corpus import Corpus, Example, Split, hold_out
 from ..data.entries import Entry, Unusable

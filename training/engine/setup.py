@@ -14,7 +14,7 @@ from dalsegno.fetching import evict, hold
 from dalsegno.journal import Assignment, DataReport, Started, Workspace
 from dalsegno.model_folders import ASSETS, Progress, Provenance
 from dalsegno.spec import restore
-from dalsegno.spec.run import Train
+from dalsegno.spec.sections import Train
 from dalsegno.store import open_store
 
 from ..data.corpus import Corpus

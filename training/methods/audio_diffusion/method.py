@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dalsegno.errors import DataError
 from dalsegno.spec.audio_diffusion import Spec
-from dalsegno.spec.run import Source
+from dalsegno.spec.sections import Source
 
 from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared

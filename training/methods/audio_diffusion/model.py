@@ -12,9 +12,9 @@ from torch.nn.functional import pad, silu
 from dalsegno.spec.audio_diffusion_options import Model as Options
 from dalsegno.spec.audio_diffusion_options import Semantic, Text
 
-from ...nn.norms import RMSNorm
 from ...nn.attention import CrossAttention, SelfAttention, as_bias
 from ...nn.feed_forward import FeedForward
+from ...nn.norms import RMSNorm
 from ...nn.rotary import Rotation, angles
 from ...nn.timesteps import TimestepEmbedding
 from .conditions import Conditions

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from dalsegno.model_folders import Progress
 from dalsegno.spec.audio_ssl import Spec, release_weights
-from dalsegno.spec.run import Source
+from dalsegno.spec.sections import Source
 from dalsegno.store import open_store
 
 from ...data.corpus import Corpus, Split

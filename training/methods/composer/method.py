@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from dalsegno.errors import DataError
 from dalsegno.spec.composer import Spec
-from dalsegno.spec.run import Source
+from dalsegno.spec.sections import Source
 
 from ...data.corpus import Corpus, Split
 from ...data.entries import Entry, Prepared

@@ -12,9 +12,9 @@ from torch.nn.functional import silu
 
 from dalsegno.spec.composer import BAR_CYCLE, BAR_STEPS, VOCABULARY_SIZE, Model
 
-from ...nn.norms import RMSNorm
 from ...nn.attention import CrossAttention, KeyValueCache, SelfAttention, as_bias
 from ...nn.feed_forward import FeedForward
+from ...nn.norms import RMSNorm
 from ...nn.rotary import Rotation, angles
 from .batches import Inputs
 from .positions import BAR_NUMBER, INDEX, STEP, TICK, TICKS_PER_QUARTER

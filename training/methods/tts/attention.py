@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from dalsegno.spec.tts import Stack
 
-from ...nn.norms import RMSNorm
 from ...nn.attention import KeyValueCache, attend, split_heads
+from ...nn.norms import RMSNorm
 from ...nn.rotary import Rotation
 
 

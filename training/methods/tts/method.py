@@ -11,7 +11,7 @@ from typing import Any, cast
 from torch import Tensor, nn
 
 from dalsegno.model_folders import Progress
-from dalsegno.spec.run import Source
+from dalsegno.spec.sections import Source
 from dalsegno.spec.tts import Spec, SpeechSource
 from dalsegno.spec.tts_release import CONFIG, LLM_CONFIG
 

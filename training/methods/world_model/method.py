@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from dalsegno.errors import DataError
 from dalsegno.locations import is_absolute
 from dalsegno.model_folders import Progress
-from dalsegno.spec.run import Source
+from dalsegno.spec.sections import Source
 from dalsegno.spec.world_model import Spec
 
 from ...data.corpus import Corpus, Split

@@ -12,7 +12,7 @@ from typing import Literal
 
 from dalsegno.errors import DataError
 from dalsegno.locations import absolute, parent
-from dalsegno.spec.run import Source, name_sources
+from dalsegno.spec.sections import Source, name_sources
 from dalsegno.spec.world_model import Data
 from dalsegno.store import open_store
 
