@@ -26,7 +26,7 @@ class _InFewPasses(torch.autograd.Function):
         return (x * scale).mul_(weight)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         """A layer norm's fused kernel, told that the mean is zero. It still centres the gradient, which is undone."""
         (x, weight, scale), gradient = ctx.saved_tensors, gradient.contiguous()
         of_x, of_weight, _ = torch.ops.aten.native_layer_norm_backward(
