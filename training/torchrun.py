@@ -51,10 +51,14 @@ def _forks_can_use(device: str) -> bool:
 def main(arguments: list[str]) -> None:
     """The arguments are torchrun's own, with the attempt's folder in place of a script."""
     from torch.distributed import run
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import elastic_launch
 
     workspace = Workspace(Path(arguments[-1]))
     assignment = Assignment.model_validate_json(workspace.assignment.read_bytes())
     config, *_ = run.config_from_args(run.parse_args(arguments))
     config.start_method = "fork" if _forks_can_use(assignment.device) else "spawn"
-    elastic_launch(config, rank.run)(workspace)
+    try:
+        elastic_launch(config, rank.run)(workspace)
+    except ChildFailedError:  # the rank has said why; a traceback of the launcher would bury that
+        os._exit(1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
 import socket
@@ -37,6 +38,14 @@ def local_ranks(launch: Launch) -> range:
 
 def _interface(address: str) -> str | None:
     return next((name for name, own in psutil.net_if_addrs().items() if address in (one.address for one in own)), None)
+
+
+def _signal_main_thread(process: psutil.Process, number: int) -> None:
+    """Any thread of a frozen process may wake first, and would crash reading the main one's stack as that moves on."""
+    if tgkill := getattr(ctypes.CDLL(None), "tgkill", None):
+        tgkill(process.pid, process.pid, number)
+    else:
+        process.send_signal(number)
 
 
 def environment(launch: Launch, gpus: Sequence[Gpu], address: str) -> dict[str, str]:
@@ -94,7 +103,7 @@ class Torchrun:
         for process in marked(self._workspace.root):
             if process.pid in pids:
                 with suppress(psutil.Error):
-                    process.send_signal(signal.SIGUSR2)
+                    _signal_main_thread(process, signal.SIGUSR2)
                     process.resume()
         time.sleep(1)
 
