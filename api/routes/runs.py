@@ -67,7 +67,7 @@ def submit_run(
         return views.run(job)
 
 
-@router.get("")
+@router.get("", response_model=schemas.Page[schemas.Run])
 def list_runs(
     service: TheService,
     paging: Paging,
@@ -78,7 +78,7 @@ def list_runs(
     tag: Annotated[list[str] | None, Query(max_length=50)] = None,
     q: Annotated[str | None, Query(description="Part of a name or id.")] = None,
     sort: Annotated[str | None, Query(max_length=251, description=_SORT)] = None,
-) -> schemas.Page[schemas.Run]:
+) -> Response:
     equal = {"method": method, "project": project, "owner": owner}
     query = snapshots.RUNS.filter_by(**{column: value for column, value in equal.items() if value is not None})
     if state:
@@ -91,9 +91,9 @@ def list_runs(
     with service.database.reading() as session:
         load = partial(snapshots.load, session)
         if not sort:
-            return paging.by_key(load, query, Job.number, show, newest_first=True)
+            return encoded(paging.by_key(load, query, Job.number, show, newest_first=True))
         query = standings.in_order(session, query, sort)
-        return paging.by_position(lambda offset, count: map(show, load(query.offset(offset).limit(count))))
+        return encoded(paging.by_position(lambda offset, count: map(show, load(query.offset(offset).limit(count)))))
 
 
 @router.post("/cancel")
