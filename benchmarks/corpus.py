@@ -43,9 +43,9 @@ def write_sound(path: Path, rng: np.random.Generator) -> None:
     soundfile.write(path, rng.uniform(-0.5, 0.5, 16_000), 16_000)
 
 
-def write_piece(path: Path, rng: np.random.Generator) -> None:
+def write_piece(path: Path, rng: np.random.Generator, notes: int = 200) -> None:
     score = Score(480)
-    score.tracks.append(Track(notes=[Note(240 * n, 240, int(rng.integers(48, 84)), 80) for n in range(200)]))
+    score.tracks.append(Track(notes=[Note(240 * n, 240, int(rng.integers(48, 84)), 80) for n in range(notes)]))
     score.dump_midi(path)
 
 
