@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import hashlib
 import secrets
+import time
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, Row, bindparam, select
 from sqlalchemy.orm import Session
 
 from dalsegno.errors import DalSegnoError
 from dalsegno.schemas import Caller, Role
 
+from .database import Database
 from .refusals import Conflict, Forbidden, NotFound, Unauthorized
 from .tables import Token, new_id, now
 
+REMEMBERED_SECONDS = 3
 # Who may do what each role may.
 HOLDERS: dict[Role, tuple[Role, ...]] = {
     "viewer": ("viewer", "member", "admin"),
@@ -52,16 +56,49 @@ def admit_first(session: Session, secret: str | None) -> None:
         raise DalSegnoError("there is no admin token; set DALSEGNO_TOKEN to a new, long, random one")
 
 
-def identify(database: Session | Connection, secret: str | None) -> Caller:
-    """Every request asks the database, so that a revoked token stops working at once on every replica."""
+def _look_up(database: Session | Connection, secret: str | None) -> Row[Any]:
     if not secret:
         raise Unauthorized("send a token, as 'Authorization: Bearer TOKEN'")
     token = database.execute(_VALID, {"digest": _digest(secret)}).one_or_none()
     if token is None:
         raise Unauthorized("this token is unknown or revoked")
+    return token
+
+
+def _holder(token: Row[Any]) -> Caller:
     if token.expires_at and token.expires_at <= now():
         raise Unauthorized(f"this token expired on {token.expires_at:%F at %T} UTC")
     return Caller(name=token.name, role=token.role)
+
+
+class Callers:
+    """Remembers valid tokens for a moment, since looking one up is a third of the cost of a poll."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._seen: dict[str, tuple[float, Row[Any]]] = {}  # by digest
+
+    def recall(self, secret: str | None) -> Caller | None:
+        seen = self._seen.get(_digest(secret or ""))
+        return _holder(seen[1]) if seen and time.monotonic() - seen[0] < REMEMBERED_SECONDS else None
+
+    def look_up(self, secret: str | None) -> Caller:
+        asked_at = time.monotonic()
+        with self._database.glancing() as connection:
+            token = _look_up(connection, secret)
+        self._seen[_digest(secret or "")] = asked_at, token
+        return _holder(token)
+
+    def revoke(self, token_id: str) -> None:
+        """Returns once no replica accepts the token any more."""
+        with self._database.deciding() as session:
+            token = session.get(Token, token_id)
+            if token is None:
+                raise NotFound(f"there is no token '{token_id}'")
+            token.revoked_at = token.revoked_at or now()
+            if not _has_an_admin(session):
+                raise Conflict("this is the last admin token that does not expire; make another first")
+        time.sleep(REMEMBERED_SECONDS)
 
 
 def permit(caller: Caller, role: Role) -> Caller:
@@ -71,13 +108,4 @@ def permit(caller: Caller, role: Role) -> Caller:
 
 
 def authorize(session: Session, secret: str | None, role: Role) -> Caller:
-    return permit(identify(session, secret), role)
-
-
-def revoke(session: Session, token_id: str) -> None:
-    token = session.get(Token, token_id)
-    if token is None:
-        raise NotFound(f"there is no token '{token_id}'")
-    token.revoked_at = token.revoked_at or now()
-    if not _has_an_admin(session):
-        raise Conflict("this is the last admin token that does not expire; make another first")
+    return permit(_holder(_look_up(session, secret)), role)

@@ -15,6 +15,7 @@ from dalsegno.settings import Settings
 from dalsegno.store import open_store
 
 from . import leases, webhooks
+from .auth import Callers
 from .database import Database
 from .dispatch import Broker, Message, due_messages
 from .placing import place
@@ -63,6 +64,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.database = Database(settings.database_url)
+        self.callers = Callers(self.database)
         self.store = open_store(settings.store_url)
         self.broker = Broker(settings.broker_url)
         self._outbox: list[Message] = []

@@ -28,7 +28,8 @@ class Dashboard:
     """A run's page: it asks for the run, and for the points that are new since it last did."""
 
     def __init__(self, api: Api, run_id: str) -> None:
-        self._line, self._path, self._cursor = Line(api.port), f"/runs/{run_id}", ""
+        token = api.line.ask("POST", "/tokens", {"name": "someone", "role": "viewer"})["token"]
+        self._line, self._path, self._cursor = Line(api.port, token), f"/runs/{run_id}", ""
         self.seconds: dict[str, list[float]] = defaultdict(list)
         self.poll()
         self.seconds.clear()

@@ -16,7 +16,7 @@ from .results import note, report
 from .services import Up, until
 from .trainings import starter, training
 
-METHOD, ROUNDS, STEPS, SETTLING = "composer", 3, 12, 3
+METHOD, ROUNDS, STEPS, SETTLING = "composer", 7, 12, 3
 
 
 def bare(spec: dict[str, Any]) -> float:

@@ -60,7 +60,8 @@ def until(condition: Callable[[], object], every: float = 0.02) -> None:
 class Line:
     """One kept connection, from the standard library: a richer client would cost as much as some of the answers."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, token: str = TOKEN) -> None:
+        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
         self._used_at = 0.0
 
@@ -74,9 +75,7 @@ class Line:
     def _send(self, method: str, path: str, body: bytes | None) -> bytes:
         if time.monotonic() - self._used_at > 4:  # MLflow hangs up after 5 s
             self._connection.close()
-        self._connection.request(
-            method, path, body, {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json"}
-        )
+        self._connection.request(method, path, body, self._headers)
         reply = self._connection.getresponse()
         content, self._used_at = reply.read(), time.monotonic()
         if reply.status >= 300:

@@ -15,7 +15,7 @@ from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from dalsegno.errors import Problem, SpecError
-from dalsegno.schemas import Caller, Page, Role
+from dalsegno.schemas import Page, Role
 
 from .. import auth
 from ..refusals import Forbidden
@@ -46,11 +46,6 @@ async def _secret(request: Request) -> str | None:
 Secret = Annotated[str | None, Depends(_secret)]
 
 
-def _identify(service: Service, secret: str | None) -> Caller:
-    with service.database.glancing() as connection:
-        return auth.identify(connection, secret)
-
-
 class _Holder(SecurityBase):
     """Gives the name of a caller who holds a role. It has no dependencies, since each costs as much as a query."""
 
@@ -61,7 +56,8 @@ class _Holder(SecurityBase):
 
     async def __call__(self, request: Request) -> str:
         if not hasattr(request.state, "caller"):  # a route may ask for several roles
-            request.state.caller = await run_in_threadpool(_identify, await _service(request), await _secret(request))
+            callers, secret = (await _service(request)).callers, await _secret(request)
+            request.state.caller = callers.recall(secret) or await run_in_threadpool(callers.look_up, secret)
         return auth.permit(request.state.caller, self._role).name
 
 

@@ -38,5 +38,4 @@ def list_tokens(service: TheService, paging: Paging) -> schemas.Page[schemas.Tok
 
 @router.delete("/{token_id}", status_code=204)
 def revoke_token(service: TheService, token_id: str) -> None:
-    with service.database.deciding() as session:
-        auth.revoke(session, token_id)
+    service.callers.revoke(token_id)

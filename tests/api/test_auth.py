@@ -3,8 +3,10 @@ from datetime import timedelta
 
 from sqlalchemy import select
 
+from dalsegno.api import auth
 from dalsegno.api.routes import workers
 from dalsegno.api.tables import Token, now
+from support.api import Api
 from support.nodes import SPEC
 
 OPEN = {"/healthz", "/readyz"}
@@ -45,13 +47,16 @@ def test_health_needs_no_token(api):
         assert set(api.call("GET", path, headers={"Authorization": ""}).values()) == {"ok"}
 
 
-def test_a_token_is_stored_hashed_and_stops_working_when_revoked(api):
+def test_a_token_is_stored_hashed_and_stops_working_on_every_replica_when_revoked(api, tmp_path):
     issued = api.call("POST", "/tokens", 201, json={"name": "ci", "role": "member"})
+    replica, bearer = Api(tmp_path, api.service.settings.database_url), {"Authorization": f"Bearer {issued['token']}"}
+    replica.call("GET", "/runs", headers=bearer)
     with api.service.database.reading() as session:
         assert issued["token"] not in str([vars(token) for token in session.scalars(select(Token))])
     assert issued["token"] not in api.http.get("/tokens").text
     api.call("DELETE", f"/tokens/{issued['id']}", 204)
-    api.call("GET", "/runs", 401, headers={"Authorization": f"Bearer {issued['token']}"})
+    replica.call("GET", "/runs", 401, headers=bearer)
+    replica.service.database.engine.dispose()
 
 
 def test_the_last_admin_token_cannot_be_revoked(api):
@@ -60,14 +65,13 @@ def test_the_last_admin_token_cannot_be_revoked(api):
     api.get("/runs")
 
 
-def test_a_token_expires(api):
+def test_a_token_expires(api, monkeypatch):
     api.call("POST", "/tokens", 422, json={"name": "ci", "role": "viewer", "expires_at": now().isoformat()})
     tomorrow = (now() + timedelta(days=1)).isoformat()
     issued = api.call("POST", "/tokens", 201, json={"name": "ci", "role": "viewer", "expires_at": tomorrow})
     bearer = {"Authorization": f"Bearer {issued['token']}"}
     api.call("GET", "/runs", headers=bearer)
-    with api.service.database.deciding() as session:
-        session.get(Token, issued["id"]).expires_at -= timedelta(days=1)
+    monkeypatch.setattr(auth, "now", lambda: now() + timedelta(days=1))
     assert "expired" in api.call("GET", "/runs", 401, headers=bearer)["detail"]
 
 
