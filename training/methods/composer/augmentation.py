@@ -18,7 +18,7 @@ def augment(example: np.ndarray, options: Augment, captioned: bool, rng: np.rand
         _shift(example, Kind.TEMPO, round(TEMPOS_PER_OCTAVE * math.log2(1 + options.tempo_stretch)), rng)
     notes, levels = places(example, Kind.VELOCITY), ids_of(Kind.VELOCITY)
     jitter = rng.integers(-options.velocity_jitter, options.velocity_jitter + 1, len(notes))
-    example[notes] = np.clip(example[notes] + jitter, levels[0], levels[-1])
+    example[notes] = (example[notes] + jitter).clip(levels[0], levels[-1])
     return example
 
 

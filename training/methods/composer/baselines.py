@@ -53,5 +53,5 @@ class CopyFinder:
 def _spelled(tokens: np.ndarray) -> str:
     """A character for each note, since Python searches strings fast."""
     is_note = IS_NOTE[tokens]
-    steps = Scanner().scan(tokens.tolist())[is_note, STEP]
+    steps = Scanner().scan(tokens)[is_note, STEP]
     return "".join(map(chr, tokens[is_note].astype(int) * BAR_STEPS + steps))

@@ -90,7 +90,7 @@ def collate(rows: Sequence[Sequence[Passage]]) -> Batch:
         return lay_out([np.full(len(part), n) for n, part in enumerate(row, start=1)] for row in parts)
 
     tokens = [[passage.tokens[:-1] for passage in row] for row in rows]
-    positions = lay_out([Scanner().scan(part.tolist()) for part in row] for row in tokens)
+    positions = lay_out([Scanner().scan(part) for part in row] for row in tokens)
     inputs = Inputs(lay_out(tokens), positions, owners_of(tokens) if max(map(len, rows)) > 1 else None)
     captions = [[passage.caption for passage in row if passage.caption is not None] for row in rows]
     if any(captions):

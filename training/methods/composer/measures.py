@@ -64,7 +64,7 @@ def measure(tokens: np.ndarray, caption: str = "") -> dict[str, float]:
 
 
 def _rhythm(tokens: np.ndarray) -> dict[str, float]:
-    onsets = Scanner().scan(tokens.tolist())[IS_NOTE[tokens]]
+    onsets = Scanner().scan(tokens)[IS_NOTE[tokens]]
     bars = []  # for each, whether a note begins at each of its steps
     for number, metre in enumerate(tokens[places(tokens, Kind.TIMESIG)]):
         steps = onsets[onsets[:, BAR_NUMBER] == number, STEP]

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
-from .vocabulary import BAR, DOWNBEAT, MASK, METRES, SEP, STEPS_PER_BEAT, Kind, ids_of
+from .vocabulary import BAR, DOWNBEAT, KINDS, MASK, METRES, SEP, STEPS_PER_BEAT, Kind, ids_of
 
 TICKS_PER_QUARTER = 4 * STEPS_PER_BEAT  # fine enough for a step of any metre
 INDEX, BAR_NUMBER, STEP, TICK = range(4)  # the columns of a scan
 _POSITIONS = ids_of(Kind.POSITION)
+_MOVES = np.isin(KINDS, (Kind.POSITION, Kind.BAR, Kind.TIMESIG, Kind.MASK, Kind.SEP))  # by token
 
 
 class Scanner:
@@ -38,7 +39,15 @@ class Scanner:
         elif token == SEP and self._gap:  # time goes back, so the answer lies where it belongs among the other bars
             self.bar, self._bar_tick = self._gap[0] - 1, self._gap[1]
             self.step = self.bar_steps = 0
+        return self._place()
+
+    def _place(self) -> tuple[int, int, int, int]:
         return self.index, max(self.bar, 0), self.step, self._bar_tick + self.step * self._step_ticks
 
-    def scan(self, tokens: Iterable[int]) -> np.ndarray:  # -> [tokens, 4]
-        return np.array([self.read(token) for token in tokens], np.int64)
+    def scan(self, tokens: Sequence[int] | np.ndarray) -> np.ndarray:  # -> [tokens, 4]
+        """As `read` gives them. Most tokens are those of notes, and stand where the one before them does."""
+        ids, first = np.asarray(tokens, np.int64), self.index + 1
+        moves = _MOVES[ids]
+        places = np.array([self._place(), *map(self.read, ids[moves].tolist())], np.int64)[moves.cumsum()]
+        places[:, INDEX], self.index = np.arange(first, first + len(ids)), first + len(ids) - 1
+        return places

@@ -7,6 +7,7 @@ The vocabulary owes nothing to the data, so any model can go on to train on any 
 from __future__ import annotations
 
 from enum import IntEnum
+from functools import cache
 
 import numpy as np
 from miditok import REMI, TokenizerConfig
@@ -61,6 +62,7 @@ DOWNBEAT, DRUMS = IDS["Position_0"], IDS["Program_-1"]
 METRES = {IDS[f"TimeSig_{count}/{beat}"]: (count, beat) for beat, counts in NUMERATORS.items() for count in counts}
 
 
+@cache
 def ids_of(kind: Kind) -> range:
     """The ids of a kind lie together, and those of pitches, velocities, positions and tempos rise with the value."""
     found = np.flatnonzero(kind == KINDS)
@@ -69,4 +71,4 @@ def ids_of(kind: Kind) -> range:
 
 def places(tokens: np.ndarray, kind: Kind) -> np.ndarray:
     """Where `tokens` are of this kind."""
-    return np.flatnonzero(KINDS[tokens] == kind)
+    return (KINDS[tokens] == kind.value).nonzero()[0]

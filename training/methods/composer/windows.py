@@ -19,7 +19,7 @@ def cut_points(bars: np.ndarray, length: int, room: int) -> np.ndarray:
         np.linspace(edges[n], edges[n + 1], math.ceil((edges[n + 1] - edges[n]) / room) + 1).astype(int)
         for n in np.flatnonzero(np.diff(edges) > room)
     ]
-    return np.unique(np.concatenate([edges, *inside]))
+    return np.unique(np.concatenate([edges, *inside])) if inside else edges
 
 
 def consecutive(points: np.ndarray, room: int) -> list[tuple[int, int]]:

@@ -40,6 +40,13 @@ def points(piece, room):
     return windows.cut_points(places(piece, Kind.BAR), len(piece), room)
 
 
+def test_a_scan_gives_what_reading_token_by_token_does():
+    tokens = np.random.default_rng(0).integers(len(KINDS), size=20_000).tolist()
+    scanner, reader = Scanner(), Scanner()
+    scanned = np.concatenate([scanner.scan(tokens[:777]), scanner.scan(tokens[777:])])
+    assert scanned.tolist() == [list(reader.read(token)) for token in tokens]
+
+
 def test_positions_match_a_case_worked_by_hand():
     tokens = spell("BOS Bar TimeSig_3/4 Position_18 Program_0 Bar TimeSig_6/8 Position_12 Bar TimeSig_4/4 Position_3")
     scan = Scanner().scan(tokens.tolist())
