@@ -6,7 +6,6 @@ import hashlib
 import secrets
 import time
 from datetime import datetime
-from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select
 from sqlalchemy.orm import Session
@@ -26,6 +25,7 @@ HOLDERS: dict[Role, tuple[Role, ...]] = {
     "worker": ("worker", "admin"),
     "admin": ("admin",),
 }
+_Token = Row[str, Role, datetime | None]
 _VALID = select(Token.name, Token.role, Token.expires_at).filter_by(digest=bindparam("digest"), revoked_at=None)
 
 
@@ -56,7 +56,7 @@ def admit_first(session: Session, secret: str | None) -> None:
         raise DalSegnoError("there is no admin token; set DALSEGNO_TOKEN to a new, long, random one")
 
 
-def _look_up(database: Session | Connection, secret: str | None) -> Row[Any]:
+def _look_up(database: Session | Connection, secret: str | None) -> _Token:
     if not secret:
         raise Unauthorized("send a token, as 'Authorization: Bearer TOKEN'")
     token = database.execute(_VALID, {"digest": _digest(secret)}).one_or_none()
@@ -65,7 +65,7 @@ def _look_up(database: Session | Connection, secret: str | None) -> Row[Any]:
     return token
 
 
-def _holder(token: Row[Any]) -> Caller:
+def _holder(token: _Token) -> Caller:
     if token.expires_at and token.expires_at <= now():
         raise Unauthorized(f"this token expired on {token.expires_at:%F at %T} UTC")
     return Caller(name=token.name, role=token.role)
@@ -76,7 +76,7 @@ class Callers:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._seen: dict[str, tuple[float, Row[Any]]] = {}  # by digest
+        self._seen: dict[str, tuple[float, _Token]] = {}  # by digest
 
     def recall(self, secret: str | None) -> Caller | None:
         seen = self._seen.get(_digest(secret or ""))

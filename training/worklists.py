@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -16,7 +15,7 @@ from dalsegno.spec.options import from_text
 from dalsegno.spec.run import Request
 
 from .data.entries import AUDIO_COLUMNS, located
-from .data.tables import TABLE_SUFFIXES, read_table
+from .data.tables import TABLE_SUFFIXES, read_table, with_decimal_point
 from .media.audio import find_audio
 
 OUT = "out"
@@ -54,7 +53,9 @@ def read_orders(manifest: Path, section: type[Request], defaults: Mapping[str, s
         # A column that is nearly an option's name is a slip, and is refused below. Any other is the user's own.
         unused |= {column for column in cells if not get_close_matches(column, section.model_fields, cutoff=0.8)}
         values = {
-            field: _option(section, field, cell, manifest) for field, cell in cells.items() if field not in unused
+            field: _option(section, field, cell, manifest, where)
+            for field, cell in cells.items()
+            if field not in unused
         }
         options = from_text(section, {**defaults, **values}, partial("{}: {}".format, where))
         orders[name.casefold()] = Order(where, options, name)
@@ -76,10 +77,13 @@ def _file_name(cell: str, suffix: str, where: str) -> str:
     return str(path) if path.suffix[1:2].isalpha() else f"{path}{suffix}"
 
 
-def _option(section: type[Request], field: str, cell: Any, manifest: Path) -> Any:
+def _option(section: type[Request], field: str, cell: Any, manifest: Path, where: str) -> Any:
     if not isinstance(cell, str) or field not in section.model_fields:
         return cell
     if field in section.paths and os.path.exists(path := _beside(manifest, cell)):  # noqa: PTH110 - a long text is no error
         return str(path)
     is_number = "float" in str(section.model_fields[field].annotation)
-    return cell.replace(",", ".") if is_number and re.fullmatch(r"-?\d+,\d+", cell) else cell
+    try:
+        return with_decimal_point(cell) if is_number else cell
+    except ValueError as error:
+        raise DalSegnoError(f"{where}: {field}: {error}") from None

@@ -28,6 +28,7 @@ def test_rows_override_the_flags_and_their_paths_start_at_the_manifest(tmp_path)
         ("text,stesp\na,1\n", "line 2: stesp: unknown key; did you mean 'steps'"),
         ("text,out\na,x\nb,X.wav\n", "line 3: 'X.wav' is also the file of lines.csv, line 2"),
         ("text,out\na,../x\n", "line 2: out should name a file inside"),
+        ("text;guidance\na;1,200\n", "line 2: guidance: .1,200. can be read two ways"),
         ("text\n", "no rows"),
     ],
 )

@@ -49,6 +49,15 @@ def lines_of(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r"[^\n]*\n|[^\n]+", text))
 
 
+def with_decimal_point(written: str) -> str:
+    """A number with its decimal comma replaced. Raises ValueError where that may as well separate thousands."""
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", written):
+        raise ValueError(
+            f"{written!r} can be read two ways; write it with a decimal point and no separator of thousands"
+        )
+    return written.replace(",", ".") if re.fullmatch(r"-?\d+,\d+", written) else written
+
+
 def read_document(raw: bytes, name: str) -> dict[str, Any]:
     """JSON or YAML. Like a table's columns, its keys may be in any letter case."""
     try:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
 from dalsegno.errors import DataError
 from dalsegno.spec.audio_diffusion import Spec
+
+from ...data.tables import with_decimal_point
 
 Kind = Literal["clips", "labelled", "pairs"]
 VERDICTS = {
@@ -29,8 +30,8 @@ def at(where: str) -> Iterator[None]:
 
 def number(cells: Mapping[str, Any], column: str, default: float) -> float:
     written = str(cells.get(column, default))
-    try:  # a decimal comma is read only where it cannot be a separator of thousands
-        value = float(written.replace(",", ".") if re.fullmatch(r"0,\d+|\d+,\d\d?", written) else written)
+    try:
+        value = float(with_decimal_point(written))
     except ValueError:
         value = math.nan
     if not 0 <= value < math.inf:
