@@ -1,5 +1,7 @@
 """The `dalsegno` command. Each module holds the commands of one subject."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Iterator
@@ -59,6 +61,7 @@ def commands_of(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or a command that imported torch spends its last second collecting garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to crash
         sys.stdout.reconfigure(errors="backslashreplace")
     root = get_command(app)
