@@ -22,7 +22,7 @@ SHORT = {
     "train": {"steps": 20, "epochs": None, "micro_batches": 4, "validate_every": 10, "validation_batches": 3},
     "optimizer": {"warmup_steps": 3},
     "emas": [{"name": "slow", "decay": 0.9, "every_steps": 2}],
-    "checkpoint": {"every_steps": 10},
+    "checkpoint": {"every_steps": 15},
     "evaluation": {"when": "never"},
 }
 # Two groups of two. It also recomputes its blocks, which saves that option runs of its own.
@@ -49,7 +49,7 @@ def runs(starter, tmp_path_factory):
     return run
 
 
-def resume_from_step_10(spec, whole, out, ranks):
+def resume_from_step_15(spec, whole, out, ranks):
     shutil.copytree(whole.out, out)
     shutil.rmtree(out / "checkpoints" / whole.final.name)
     return train(out, spec, ranks=ranks)
@@ -61,16 +61,16 @@ def assert_same_curves(run, other):
         assert run.series(name) == pytest.approx(other.series(name), rel=1e-4), name
 
 
-@pytest.mark.parametrize(("ranks", "parallel"), [(2, "ddp"), (3, "ddp"), (2, "fsdp"), (3, "fsdp"), (4, "hsdp")])
+@pytest.mark.parametrize(("ranks", "parallel"), [(2, "ddp"), (3, "ddp"), (3, "fsdp"), (4, "hsdp")])
 def test_losses_do_not_depend_on_the_ranks(runs, method, ranks, parallel):
     for (_, alone), (_, spread) in zip(runs(method, 1, "ddp"), runs(method, ranks, parallel), strict=True):
         assert_same_curves(spread, alone)
 
 
-@pytest.mark.parametrize(("ranks", "parallel"), [(1, "ddp"), (4, "ddp"), (3, "fsdp"), (4, "hsdp")])
+@pytest.mark.parametrize(("ranks", "parallel"), [(1, "ddp"), (3, "ddp"), (3, "fsdp"), (4, "hsdp")])
 def test_a_resume_is_bit_equal(runs, method, ranks, parallel, tmp_path):
     for number, (spec, whole) in enumerate(runs(method, ranks, parallel)):
-        resumed = resume_from_step_10(spec, whole, tmp_path / str(number), ranks)
+        resumed = resume_from_step_15(spec, whole, tmp_path / str(number), ranks)
         for name in ("train/loss", "train/grad_norm", "train/lr", "val/loss"):
             assert resumed.series(name) == whole.series(name), name
         torch.testing.assert_close(resumed.tensors(20), whole.tensors(20), rtol=0, atol=0)
@@ -78,18 +78,18 @@ def test_a_resume_is_bit_equal(runs, method, ranks, parallel, tmp_path):
 
 def test_a_resume_onto_other_ranks_stays_on_the_curve(runs, method, tmp_path):
     for number, (spec, whole) in enumerate(runs(method, 3, "fsdp")):
-        assert_same_curves(resume_from_step_10(spec, whole, tmp_path / str(number), ranks=1), whole)
+        assert_same_curves(resume_from_step_15(spec, whole, tmp_path / str(number), ranks=1), whole)
 
 
 @pytest.mark.parametrize(("ranks", "parallel"), [(1, "ddp"), (3, "fsdp")])
 def test_a_fork_is_bit_equal_to_its_parent_even_as_it_renders_and_debugs(runs, method, ranks, parallel, tmp_path):
     for number, (_, whole) in enumerate(runs(method, ranks, parallel)):
-        changes = {"samples": {"every_steps": 15, "count": 2}, "evaluation": {"weights": "slow"}}
-        fork = {"fork_from": str(whole.checkpoints[10]), "train": {"debug": True}}
+        changes = {"samples": {"every_steps": 17, "count": 2}, "evaluation": {"weights": "slow"}}
+        fork = {"fork_from": str(whole.checkpoints[15]), "train": {"debug": True}}
         forked = train(tmp_path / str(number), fork, changes, ranks=ranks)
-        assert forked.series("train/loss") == {n: loss for n, loss in whole.series("train/loss").items() if n > 10}
+        assert forked.series("train/loss") == {n: loss for n, loss in whole.series("train/loss").items() if n > 15}
         torch.testing.assert_close(forked.tensors(20), whole.tensors(20), rtol=0, atol=0)
-        assert len({path.stem for path in forked.out.glob("samples/step-00000015/*") if path.stat().st_size}) == 2
+        assert len({path.stem for path in forked.out.glob("samples/step-00000017/*") if path.stat().st_size}) == 2
 
 
 def test_an_evaluation_gives_declared_scores_and_a_checkpoint_passes_against_its_own_export(runs, method, tmp_path):

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from dalsegno.journal import Workspace
 from dalsegno.protocol import Launch
 from dalsegno.worker import devices
 from dalsegno.worker.torchrun import environment
@@ -47,5 +46,5 @@ def test_a_machine_without_the_driver_has_no_gpus(monkeypatch):
 def test_an_attempt_sees_and_reports_only_its_own_gpus(tmp_path):
     own = devices.discover()[1:]
     launch = Launch.model_construct(nodes=1, spec={})
-    assert environment(launch, Workspace(tmp_path), own, "127.0.0.1")["CUDA_VISIBLE_DEVICES"] == "GPU-bbbb,GPU-cccc"
+    assert environment(launch, own, "127.0.0.1")["CUDA_VISIBLE_DEVICES"] == "GPU-bbbb,GPU-cccc"
     assert devices.readings(own, "a") == {"gpu/memory_gb/a": 2, "gpu/utilisation/a": 0.75}
