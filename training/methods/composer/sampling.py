@@ -100,9 +100,10 @@ class Sampler:
             if len(decoder.tokens) > context:
                 decoder = self._recall(tokens, context // 2)
             choices = allowed(tokens[-1], decoder.scanner)
-            choices[BAR] &= has_notes  # the music starts in its first bar
-            choices[EOS] &= has_notes and bars >= (options.bars or 1)
+            choices[[BAR, EOS]] &= has_notes  # the music starts in its first bar
             token = draw(decoder.log_probabilities(), choices, options, self._rng)
+            if token == EOS and options.bars:  # forbidden to end, a model piles up notes on its last beat
+                token = BAR
             if token == EOS or (token == BAR and bars == options.bars):
                 break
             tokens.append(token)

@@ -62,6 +62,11 @@ def test_a_piece_has_the_bars_asked_for_though_it_outgrows_the_context_or_wants_
     assert model.compose().tokens.count("Bar_None") < 20
 
 
+def test_a_model_that_would_rather_end_than_begin_a_bar_goes_on_to_the_next():
+    tokens = composer(favours={EOS: 30.0, BAR: -30.0}).compose(bars=5, max_tokens=200).tokens
+    assert tokens.count("Bar_None") == 5
+
+
 def test_a_continuation_keeps_the_file_and_adds_bars_after_it(tmp_path):
     given = write_midi(tmp_path / "in.mid", [(time + 4, *rest) for time, *rest in tune(0, bars=9)])
     piece = composer().compose(midi=given, bars=2)
