@@ -164,5 +164,5 @@ def prepare(
         explain_end("preparation", job)
         raise typer.Exit(1)
     if wait and not as_json:
-        console.print(f"{job.examples:,} examples; prepared {job.prepared:,} entries, and {job.reused:,} had been")
+        console.print(f"{job.examples:,} examples; {job.prepared:,} entries prepared, {job.reused:,} reused")
         show_skipped(job.skipped, job.skipped_count or 0)

@@ -119,9 +119,12 @@ class Report(Gallery):
         self._statistics[score] = ScoreValue(value=float(value), low=None, high=None, n=n)
 
     def close(self, exam: str = "", source_files: int = 0) -> Sheet:
+        """Each score is followed by its parts."""
         scores = {
             score: summarise(observations) for score, observations in self._observations.items()
         } | self._statistics
+        kinds = list(dict.fromkeys(score.partition("/")[0] for score in scores))
+        scores = dict(sorted(scores.items(), key=lambda named: kinds.index(named[0].partition("/")[0])))
         sheet = Sheet(
             exam=exam, source_files=source_files, scores=scores, samples=self.samples, observations=self._observations
         )
