@@ -55,11 +55,11 @@ def test_the_seed_decides_the_piece():
 def test_a_piece_has_the_bars_asked_for_though_it_outgrows_the_context_or_wants_to_end():
     model, seen = composer(favours={EOS: 4.0}), []
     model.network.register_forward_pre_hook(lambda _, arguments: seen.append(int(arguments[0].positions[0, -1, 0])))
-    tokens = model.compose(bars=20).tokens
-    assert tokens.count("Bar_None") == 20
+    tokens = model.compose(bars=40).tokens
+    assert tokens.count("Bar_None") == 40
     assert len(tokens) > 96
     assert max(seen) == 95
-    assert model.compose().tokens.count("Bar_None") < 20
+    assert model.compose().tokens.count("Bar_None") < 40
 
 
 def test_a_model_that_would_rather_end_than_begin_a_bar_goes_on_to_the_next():
