@@ -23,7 +23,7 @@ from .forkserver import ForkServer
 from .keeper import kill_until_gone, marked
 from .link import GaveUp, Link, patiently
 from .supervisor import Host, Supervisor
-from .tasks import consume
+from .tasks import consume, open_queue
 
 log = logging.getLogger("dalsegno.worker")
 DEFAULT_SLOTS = 4
@@ -65,6 +65,7 @@ class Agent:
             raise DalSegnoError(f"a worker named '{self._link.node}' is already running here") from None
 
     def _serve(self, forks: ForkServer, idle_exit: float | None) -> None:
+        open_queue(self._settings.broker_url, self._link.node)
         welcome = patiently(self._register, self._leaving)
         shared = {"store_url": welcome.store_url, "data_roots": welcome.data_roots}
         settings = self._settings.model_copy(update={k: v for k, v in shared.items() if not self._settings.is_given(k)})

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
-from dalsegno.broker import make_app, node_queue
+from dalsegno.broker import is_embedded, make_app, node_queue
 from dalsegno.protocol import CHECK_TASK, LAUNCH_TASK
+
+
+def open_queue(broker_url: str, node: str) -> None:
+    """Before the API knows of the node. On a database, Kombu fails one of two processes that make a queue at once."""
+    if is_embedded(broker_url):
+        with suppress(Exception), make_app(broker_url).connection_for_write() as connection:  # `consume` reports it
+            connection.channel().queue_declare(node_queue(node))
 
 
 def consume(

@@ -1,5 +1,6 @@
 """The spec's estimate of memory, against what torch really allocates."""
 
+import gc
 from itertools import accumulate
 
 import pytest
@@ -21,6 +22,7 @@ SIZES = {
 
 def peak_gb(folder, spec):
     """Of all tensors, during a step that follows a checkpoint."""
+    gc.collect()  # or what an earlier test left is freed meanwhile, and counts against the peak
     with profile(profile_memory=True) as watched, set_up(folder, spec) as run:
         run.writer.save(run.stepper.optimizer.state(), run.stepper.progress)
         with record_function("the step"):
