@@ -41,6 +41,7 @@ class Provenance(BaseModel):
     parent: str | None
     data_fingerprint: str
     versions: dict[str, str]
+    digests: dict[str, str] = {}  # `trainer`: of its source; 0.1.0 kept none
 
 
 class Manifest(BaseModel):
@@ -49,6 +50,7 @@ class Manifest(BaseModel):
     progress: Progress
     provenance: Provenance
     tensor_files: list[str]
+    sources: dict[str, str] = {}  # a short hash of each of the trainer's files, for a resume to say which changed
 
     @property
     def run_spec(self) -> RunSpec:

@@ -103,7 +103,7 @@ def train_alone(
     workspace = Workspace(out.absolute())
     if spec.evaluation.baseline:
         raise SpecError(Problem("evaluation.baseline", "comparing needs the service; leave it out here"))
-    world = World.join(spec.resources.device)
+    world = World.join(spec.resources.device, spec.resources)
     latest = world.from_first(lambda: _resume_point(spec, workspace))
     assignment = Assignment(
         kind="run",

@@ -20,6 +20,7 @@ from .engine.opening import Opened, open_folder
 from .engine.tensors import Shard, write_tensors
 from .engine.world import pick_device
 from .model_card import model_card
+from .nn.attention import avoid_cudnn_attention
 
 
 def open_model(folder: Path, weights: str = "raw", device: str = "cpu") -> Opened:
@@ -32,6 +33,8 @@ def open_model(folder: Path, weights: str = "raw", device: str = "cpu") -> Opene
 
 def load_for_inference(folder: Path, weights: str = "raw", device: str = "auto") -> Any:
     opened = open_model(folder, weights, device)
+    if opened.method.device.type == "cuda":
+        avoid_cudnn_attention()
     return opened.method.inference(materialize(opened.method, opened.weights).eval().requires_grad_(False))
 
 
@@ -49,7 +52,7 @@ def export(folder: Path, target: Path, weights: str = "raw", scores: Mapping[str
     manifest = manifest.model_copy(deep=True)
     manifest.spec["emas"], manifest.spec["evaluation"]["weights"] = [], "raw"
     if is_release:
-        (target / "provenance.json").write_text(manifest.model_dump_json(indent=2, exclude={"tensor_files"}))
+        (target / "provenance.json").write_text(manifest.model_dump_json(indent=2, exclude={"tensor_files", "sources"}))
         return
     manifest.tensor_files = [EXPORTED]
     write_tensors(target / EXPORTED, {name: Shard(tensor) for name, tensor in opened.weights.items()})

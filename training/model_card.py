@@ -19,6 +19,7 @@ def model_card(manifest: Manifest, weights: str, scores: Mapping[str, ScoreValue
         ("Parent", provenance.parent or "none"),
         ("Data", ", ".join(str(source.name) for source in spec.data.train)),
         ("Data fingerprint", provenance.data_fingerprint),
+        ("Trainer's source", provenance.digests.get("trainer", "not recorded")),
         ("Packages", ", ".join(f"{name} {version}" for name, version in provenance.versions.items())),
     ]
     parts = [

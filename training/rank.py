@@ -25,6 +25,8 @@ def main(workspace: Workspace) -> int:
     journal = Journal(workspace, rank)
 
     # In a rank that was not forked these take seconds, and the above must be in place during them.
+    from dalsegno.spec.sections import Resources
+
     from .engine.data_jobs import list_batch, prepare_ahead
     from .engine.evaluation import evaluate
     from .engine.failures import describe
@@ -36,7 +38,7 @@ def main(workspace: Workspace) -> int:
 
     try:
         assignment = Assignment.model_validate_json(workspace.assignment.read_bytes())
-        world = World.join(assignment.device)
+        world = World.join(assignment.device, Resources.model_construct(**assignment.spec.get("resources", {})))
         match assignment.kind:
             case "run":
                 reporter = Tracked(journal, assignment) if rank == 0 else journal

@@ -29,6 +29,8 @@ def preload(method: str | None) -> None:
     for module in (*_EVERY_ATTEMPT_IMPORTS, *([f".methods.{method}.method"] if method else [])):
         with suppress(Exception):  # the ranks meet it again, and have a journal to report it in
             import_module(module, __package__)
+    with suppress(Exception):
+        import_module(".identity", __package__).package_versions(method)  # while those on disk are those in memory
     gc.freeze()
     gc.enable()
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import os
 import queue
+import re
 import subprocess
 import sys
 import threading
@@ -105,8 +106,10 @@ def main(name: str) -> None:
     if name == "tensorboard":  # what an earlier attempt logged past the checkpoint is purged
         tracker = TensorBoardTracker(setup["id"] or "run", f"{folder}/tensorboard", purge_step=setup["step"] + 1)
     else:
-        about = {"name": spec["name"], "tags": spec["tags"], "config": spec}
-        tracker = WandBTracker(spec["project"], id=setup["id"], resume="allow", dir=folder, **about)
+        # W&B takes shorter labels than we do, and fewer characters. The config keeps them as they were given.
+        project, tags = re.sub(r"[/\\#?%:]", "-", spec["project"])[:128], {tag[:64] for tag in spec["tags"]}
+        about = {"name": spec["name"], "tags": sorted(tags), "config": spec}
+        tracker = WandBTracker(project, id=setup["id"], resume="allow", dir=folder, **about)
     tracker.start()
     for step, values in map(json.loads, sys.stdin):
         tracker.log(values, step=step)

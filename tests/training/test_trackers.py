@@ -28,3 +28,10 @@ def test_a_tracker_that_fails_is_noted_and_the_run_goes_on(starter, tmp_path, ca
     run = train(tmp_path, starter("audio_ssl")["run.yaml"], QUICK, {"trackers": ["tensorboard"]})
     assert max(run.checkpoints) == 40
     assert "the tensorboard tracker failed" in capfd.readouterr().out
+
+
+def test_labels_that_weights_and_biases_would_refuse_are_fitted_to_it(starter, tmp_path):
+    labels = {"project": "speech/tts: 100% #1?" + "p" * 150, "tags": ["t" * 200], "trackers": ["wandb"]}
+    run = train(tmp_path / "out", starter("audio_ssl")["run.yaml"], QUICK, labels)
+    [recording] = run.out.glob("wandb/offline-run-*/*.wandb")
+    assert b"speech-tts- 100- -1-ppp" in recording.read_bytes()

@@ -23,7 +23,7 @@ from .corpus import Example
 from .entries import Entry, Prepared, Skipped, Unusable
 from .files import File, Files, Unreadable
 
-FORMAT = 1  # raise it when the parts, or what a method prepares, change; the store outlives an upgrade
+FORMAT = 1  # raise it when the layout of the parts changes; the store outlives an upgrade
 FOLDER = "prepared"  # in the node's cache and in the store
 Outcome = tuple[list[Example], list[tuple[str, str]]]  # the examples, and what was skipped and why
 _canonical = json.JSONEncoder(sort_keys=True).encode

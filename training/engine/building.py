@@ -1,18 +1,24 @@
-"""Brings a model into being one block at a time, so that no rank need ever hold all of it."""
+"""Brings a model into being, with the same values on any device and any number of ranks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import random
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils.weak import WeakIdKeyDictionary
 
 from dalsegno.errors import DataError
 
 from ..seeds import seed_of
 from .method import AnyMethod, Weights
+from .tensors import Renamed
+from .ties import names_of_tensors, put, shared_between_blocks
 
 
 def seed_torch(seed: int, device: torch.device) -> None:
@@ -23,33 +29,96 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 def build_empty(method: AnyMethod) -> Any:
     """With its parameters on the meta device, and its buffers made for real."""
+    stand_ins = WeakIdKeyDictionary()  # so that a parameter that is registered twice stays one
 
     def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
-        return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+        if parameter.is_meta:
+            return parameter
+        return stand_ins.setdefault(parameter, nn.Parameter(parameter.to("meta"), parameter.requires_grad))
 
-    torch.default_generator.manual_seed(seed_of(method.spec.seed, "buffers"))
-    with register_module_parameter_registration_hook(emptied):  # type: ignore[arg-type]  # a hook may replace it
+    with _seeded(method), register_module_parameter_registration_hook(emptied):  # type: ignore[arg-type]
         return method.build()
 
 
 def materialize(
-    method: AnyMethod, weights: Weights | None, on_block: Callable[[nn.Module], object] | None = None
+    method: AnyMethod, weights: Weights | None, on_block: Callable[[nn.Module, set[nn.Parameter]], object] | None = None
 ) -> Any:
     """The model on the method's device, from `weights` where they have a tensor and freshly drawn elsewhere.
 
+    It is filled one block at a time. `on_block` gets each, and the parameters that are not the block's alone.
     Each module draws on the CPU under its own name, so the result depends on neither device nor sharding.
     """
-    model = build_empty(method)
+    model = _build(method)
+    names, blocks = names_of_tensors(model), method.blocks(model)
     if weights is not None:
-        _check_names(method, model.state_dict().keys(), weights)
+        weights = _under_first_names(weights, names)
+        _check_names(method, names, weights)
     pending = {module: name for name, module in model.named_modules()}
-    for unit in (*method.blocks(model), model):
+
+    def fill(module: nn.Module) -> None:
+        if module in pending:
+            _fill(method, model, pending.pop(module), names, weights or {})
+
+    shared = shared_between_blocks(model, blocks)
+    for name in shared:
+        fill(model.get_submodule(name.rpartition(".")[0]))
+    for unit in (*blocks, model):
         for module in unit.modules():
-            if module in pending:
-                _fill(method, pending.pop(module), module, weights or {})
+            fill(module)
         if on_block and unit is not model:
-            on_block(unit)
+            on_block(unit, set(map(model.get_parameter, shared)))
     return model
+
+
+def build_around(method: AnyMethod, weights: Weights) -> Any:
+    """A model on the method's device whose parameters are these very tensors. Its buffers are its own."""
+    model = _build(method)
+    for first, names in names_of_tensors(model).items():
+        owner, _, key = first.rpartition(".")
+        tensor, old = weights[first], getattr(model.get_submodule(owner), key)
+        put(model, names, nn.Parameter(tensor, old.requires_grad) if isinstance(old, nn.Parameter) else tensor.clone())
+    for buffer in model.buffers():
+        buffer.data = buffer.data.to(method.device)
+    return model
+
+
+def _build(method: AnyMethod) -> Any:
+    if method.is_built_empty:
+        return build_empty(method)
+    # In this mode `torch.empty` gives NaN, so a parameter that nothing fills is found, and does not differ by rank.
+    was, warned = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with _seeded(method):
+            return method.build()
+    finally:
+        torch.use_deterministic_algorithms(was, warn_only=warned)
+
+
+@contextmanager
+def _seeded(method: AnyMethod) -> Iterator[None]:
+    """Ranks never compare their models, so every generator that a constructor may draw from is set."""
+    seed, pythons, numpys = seed_of(method.spec.seed, "buffers"), random.getstate(), np.random.get_state()
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)
+
+
+def _under_first_names(weights: Weights, names: dict[str, list[str]]) -> Weights:
+    """Makers store a tied tensor under any of its names, or under all."""
+    stored = {name: name for name in weights}
+    for first, tied in names.items():
+        if given := [stored.pop(name) for name in tied if name in stored]:
+            stored[first] = given[0]
+            for other in given[1:]:
+                if not torch.equal(weights[other], weights[given[0]]):
+                    raise DataError(f"'{given[0]}' and '{other}' differ in the weights, and this model ties them")
+    return Renamed(weights, stored)
 
 
 def _check_names(method: AnyMethod, expected: Collection[str], weights: Weights) -> None:
@@ -63,18 +132,24 @@ def _check_names(method: AnyMethod, expected: Collection[str], weights: Weights)
 
 
 @torch.no_grad()
-def _fill(method: AnyMethod, name: str, module: nn.Module, weights: Weights) -> None:
-    prefix = f"{name}." if name else ""
-    parameters = dict(module.named_parameters(recurse=False))
-    for key, empty in parameters.items():
-        unset = torch.full(empty.shape, torch.nan, dtype=empty.dtype)
-        setattr(module, key, nn.Parameter(unset, empty.requires_grad))
-    if any(prefix + key not in weights for key in parameters):
+def _fill(method: AnyMethod, model: nn.Module, name: str, names: dict[str, list[str]], weights: Weights) -> None:
+    """A tied parameter gets its values from the module that has its first name."""
+    module, prefix = model.get_submodule(name), f"{name}." if name else ""
+    parameters = dict(module.named_parameters(recurse=False, remove_duplicate=False))
+    borrowed = {key: parameter for key, parameter in parameters.items() if prefix + key not in names}
+    own = [key for key in parameters if key not in borrowed]
+    for key, parameter in borrowed.items():
+        setattr(module, key, _unset(parameter))  # for `initialize` to write on
+    for key in own:
+        put(model, names[prefix + key], _unset(parameters[key]) if parameters[key].is_meta else parameters[key])
+    if any(prefix + key not in weights for key in own):
         torch.default_generator.manual_seed(seed_of(method.spec.seed, "init", name))
         method.initialize(name, module)
+    for key, parameter in borrowed.items():
+        setattr(module, key, parameter)
 
     owned: list[tuple[str, Tensor]] = [
-        *module.named_parameters(recurse=False),
+        *((key, getattr(module, key)) for key in own),
         *module.named_buffers(recurse=False),
     ]
     for key, tensor in owned:
@@ -89,3 +164,9 @@ def _fill(method: AnyMethod, name: str, module: nn.Module, weights: Weights) -> 
         elif key in parameters and tensor.isnan().any():
             raise RuntimeError(f"{method.spec.method} does not initialise '{prefix}{key}'")
         tensor.data = tensor.data.to(method.device)
+    for key in own:
+        put(model, names[prefix + key], getattr(module, key))
+
+
+def _unset(like: nn.Parameter) -> nn.Parameter:
+    return nn.Parameter(torch.full(like.shape, torch.nan, dtype=like.dtype), like.requires_grad)

@@ -7,29 +7,23 @@ import shutil
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from importlib import metadata
 from pathlib import Path
 
 import torch
 
-import dalsegno
 from dalsegno.errors import DataError, suggest
 from dalsegno.journal import Saved, Workspace
 from dalsegno.model_folders import ASSETS, MANIFEST, Manifest, Progress, Provenance, read_manifest
 from dalsegno.spec import RunSpec
 from dalsegno.store import open_store, replacing
 
+from ..identity import source_files
 from .method import Weights
 from .reporting import Reporter
 from .tensors import Renamed, Shard, TensorFiles, write_tensors
 from .world import World
 
 INDEX = "index.jsonl.gz"  # among the assets: the corpus that the run pinned
-
-
-def package_versions() -> dict[str, str]:
-    packages = ("torch", "numpy", "safetensors", "soundfile", "soxr")
-    return {"dalsegno": dalsegno.__version__} | {name: metadata.version(name) for name in packages}
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
@@ -130,6 +124,7 @@ class CheckpointWriter:
             shutil.copytree(self._assets, folder / ASSETS, copy_function=link_or_copy)
             spec = self._spec.model_dump(mode="json")
             manifest = Manifest(spec=spec, progress=progress, provenance=self._provenance, tensor_files=self._files)
+            manifest.sources = source_files(self._spec.method)
             with replacing(folder / MANIFEST) as scratch:
                 scratch.write_text(manifest.model_dump_json(indent=2))
             saved.files += [MANIFEST, *(stored.key for stored in open_store(str(folder)).list(ASSETS))]

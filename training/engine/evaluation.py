@@ -16,8 +16,9 @@ from dalsegno.spec import RunSpec, restore
 
 from ..data.corpus import Corpus
 from ..data.files import Files
+from ..identity import package_versions, trainer_digest
 from .building import materialize, seed_torch
-from .checkpoints import INDEX, package_versions
+from .checkpoints import INDEX
 from .opening import open_folder
 from .preparation import Preparation
 from .reporting import Reporter
@@ -54,7 +55,8 @@ class _Examinee:
             for one in split.examples
         ]
         settings = [spec["data"], spec["evaluation"], spec["samples"], spec["train"]["micro_batch_size"]]
-        whole = [examples, settings, self.method.device.type, package_versions()]
+        code = [trainer_digest(spec["method"]), package_versions(spec["method"])]
+        whole = [examples, settings, self.method.device.type, code]
         return hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()
 
     def sit(self, corpus: Corpus, results: Path) -> Sheet:

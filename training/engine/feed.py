@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from dalsegno.documents import storable
+from dalsegno.errors import DalSegnoError
 from dalsegno.journal import BatchItem, SourceReport
 from dalsegno.schedules import progress
 
@@ -22,6 +23,8 @@ from ..data.order import Pick, TrainingOrder, validation_picks
 from ..seeds import seed_of
 from .method import AnyMethod
 from .world import World
+
+MOST_STEPS = 2**31 - 1  # the service keeps a step in a 32-bit column
 
 
 class MicroBatch(NamedTuple):
@@ -43,6 +46,15 @@ def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     return value
 
 
+def _steps_in(epochs: float, steps_per_epoch: float) -> int:
+    if epochs * steps_per_epoch > MOST_STEPS:
+        raise DalSegnoError(
+            f"train.epochs: {epochs:g} epochs of {steps_per_epoch:g} steps are more than the {MOST_STEPS:,} steps "
+            "that a run may have; lower it"
+        )
+    return math.ceil(epochs * steps_per_epoch)
+
+
 class Feed:
     def __init__(self, method: AnyMethod, corpus: Corpus, world: World) -> None:
         self._method, self._world, self._train = method, world, method.spec.train
@@ -51,7 +63,7 @@ class Feed:
         self._order = TrainingOrder(self.training_sets, method.spec.seed, method.spec.data.shuffle)
         self._validation = validation_picks(self.validation_sets, self._train.validation_batches)
         self.steps_per_epoch = self._order.slots_per_epoch / self._train.micro_batches
-        self.total_steps: int = self._train.steps or math.ceil(self._train.epochs * self.steps_per_epoch)
+        self.total_steps: int = self._train.steps or _steps_in(self._train.epochs, self.steps_per_epoch)
         self.horizon: int = method.spec.optimizer.decay_steps or self.total_steps
         self._threads = ThreadPoolExecutor(self._train.loader_workers, "loader")
 

@@ -22,6 +22,7 @@ from ..data.datasets import Batch, Dataset
 from ..data.entries import Entry, Prepared, Skipped
 from ..data.files import Files
 from ..data.prepared import PreparedCache
+from ..identity import preparation_digest
 from .scores import Gallery, Report
 
 Spec = TypeVar("Spec", bound=RunSpec)
@@ -54,8 +55,14 @@ class Method(ABC, Generic[Spec, Model, Batch]):
     counters: tuple[str, ...] = ()
     # Set this if a micro-batch may leave trained parameters unused. They must lie outside `blocks`.
     has_idle_weights = False
+    # Set this to build the parameters on the meta device and fill them block by block, so that no rank ever holds
+    # all of a sharded model. What the constructor gave them is then lost, and `initialize` must fill every one.
+    is_built_empty = False
     # Files among the assets that set the unit of a score, such as the scale of the latents.
     scaled_by: tuple[str, ...] = ()
+    # The files that `prepare` stands on, as patterns in the method's folder or under `training/`.
+    # After an edit to one of them, data is prepared anew.
+    prepared_by: tuple[str, ...] = ("*",)
 
     def __init__(self, spec: Spec, assets: Path, files: Files, device: torch.device) -> None:
         self.spec, self.assets, self.files, self.device = spec, assets, files, device
@@ -79,7 +86,8 @@ class Method(ABC, Generic[Spec, Model, Batch]):
 
     @cached_property
     def prepared(self) -> PreparedCache:
-        return PreparedCache(self.files, [self.spec.method, self.preparation_settings()], self.prepare)
+        code = preparation_digest(self.spec.method, self.prepared_by)
+        return PreparedCache(self.files, [self.spec.method, self.preparation_settings(), code], self.prepare)
 
     def admit(self, example: Example, source: Source) -> Example:
         """A prepared example as this run's source takes it, or raise Unusable.
@@ -108,7 +116,7 @@ class Method(ABC, Generic[Spec, Model, Batch]):
 
     @abstractmethod
     def build(self) -> Model:
-        """The plain model. Its parameters are made on the meta device, and its buffers for real.
+        """The plain model, on the CPU. The generators are seeded, so every rank builds the same one.
 
         What is in it is sharded and saved, frozen parts too. Keep frozen encoders that load by name outside.
         """
@@ -121,8 +129,10 @@ class Method(ABC, Generic[Spec, Model, Batch]):
         """
 
     def initialize(self, name: str, module: nn.Module) -> None:
-        """Fill the parameters that `module` owns directly. torch's generator is seeded by `name`."""
-        module.reset_parameters()  # type: ignore[operator]
+        """Set the parameters that `module` owns directly. torch's generator is seeded by `name`.
+
+        By default they keep the values that `build` gave them.
+        """
 
     def release_weights(self, folder: Path) -> Weights:
         """The weights in a folder of the makers' format, under the model's names."""

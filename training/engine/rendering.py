@@ -9,7 +9,8 @@ import torch
 from dalsegno.documents import storable
 from dalsegno.journal import Noted, Rendered
 
-from .building import build_empty, seed_torch
+from .building import build_around, seed_torch
+from .replica import NotGathered
 from .reporting import Reporter
 from .scores import Gallery
 from .setup import Training
@@ -22,15 +23,19 @@ def render(training: Training, world: World, reporter: Reporter) -> None:
     step, which, state = stepper.progress.step, method.spec.evaluation.weights, stepper.optimizer.state()
     numbers = range(world.rank, method.spec.samples.count, world.size)
     parts = {name: state.get(f"ema/{which}/{name}", shard).local for name, shard in state.items() if "/" not in name}
-    weights = {name: tensor for name, tensor in training.replica.whole(parts) if numbers}
+    try:
+        weights = {name: tensor for name, tensor in training.replica.whole(parts) if numbers}
+    except NotGathered as error:
+        if world.rank == 0:
+            reporter.write(Noted(message=storable(f"step {step}: no samples were rendered: {error}")))
+        return
     if numbers:
         gallery = Gallery(training.workspace.samples(step), reporter.pulse)
         try:
-            model = build_empty(method)
-            model.load_state_dict(weights, assign=True)  # which copies nothing
+            model = build_around(method, weights)
             seed_torch(0, method.device)
             with torch.no_grad():
-                method.render(model.to(method.device).eval(), training.corpus, gallery, numbers)
+                method.render(model.eval(), training.corpus, gallery, numbers)
         except Exception as error:  # such as running out of memory; samples are not worth a run
             traceback.print_exc()
             reporter.write(Noted(message=storable(f"step {step}: rank {world.rank} rendered no samples: {error}")))

@@ -5,21 +5,22 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
-from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 
 from .blocks import Blocks
+from .buffers import Buffers
 from .building import materialize
 from .flops import FlopCounter
 from .method import AnyMethod, Weights
 from .tensors import Shard
+from .ties import distinct_tensors, shared_between_blocks
 from .world import World
 
 
@@ -42,12 +43,18 @@ def local(tensor: Tensor) -> Tensor:
         return (tensor.to_local() if isinstance(tensor, DTensor) else tensor).detach()
 
 
+class NotGathered(Exception):
+    """All ranks have given up joining a sharded model, and can go on training it."""
+
+
 class Objective(nn.Module):
     """Makes a method's loss one `forward`, which is all that DDP and FSDP can wrap."""
 
     def __init__(self, method: AnyMethod, model: nn.Module) -> None:
         super().__init__()
         self.method, self.model = method, model
+        # FSDP leaves what several blocks use to the root, which looks for it only outside them.
+        self.shared = nn.ParameterList(map(model.get_parameter, shared_between_blocks(model, method.blocks(model))))
         in_blocks = {module for block in method.blocks(model) for module in block.modules()}
         self._may_idle = [module for module in model.modules() if method.has_idle_weights and module not in in_blocks]
 
@@ -74,17 +81,18 @@ class Replica:
     def __init__(self, method: AnyMethod, world: World, weights: Weights | None) -> None:
         self._world = world
         self.sharers = method.spec.train.sharers(world.size, world.local_size)
-        shard = None
-        if self.sharers > 1:
-            axes = {"copy": world.size // self.sharers} if self.sharers < world.size else {}
-            axes["shard"] = self.sharers
-            mesh = init_device_mesh(world.device.type, tuple(axes.values()), mesh_dim_names=tuple(axes))
-            shard = partial(fully_shard, mesh=mesh, reshard_after_forward=True)
-        self.model: nn.Module = materialize(method, weights, shard)
-        self.blocks = Blocks(method.blocks(self.model), method.spec.train, world.device)
+        train, mesh = method.spec.train, world.mesh(self.sharers) if self.sharers > 1 else None
+
+        def shard(unit: nn.Module, shared: set[nn.Parameter] | None = None) -> None:
+            fully_shard(unit, mesh=mesh, reshard_after_forward=True, ignored_params=shared or None)
+
+        self.model: nn.Module = materialize(method, weights, None if mesh is None else shard)
+        blocks = method.blocks(self.model)
+        self.blocks = Blocks(blocks, train, world.device)
+        self.buffers = Buffers(self.model, blocks if train.activation_checkpointing else (), world, train.micro_batches)
         self._objective = Objective(method, self.model)
         self._wrapped: nn.Module = self._objective
-        if shard:
+        if mesh is not None:
             shard(self._objective)
             world.waits.watch_sharding(self._objective)
         elif world.size > 1:
@@ -96,7 +104,7 @@ class Replica:
 
     def shards(self) -> dict[str, Shard]:
         """Parameters and persistent buffers, sharing the model's memory."""
-        return {name: self._shard(tensor) for name, tensor in self.model.state_dict().items()}
+        return {name: self._shard(tensor) for name, tensor in distinct_tensors(self.model).items()}
 
     def _shard(self, tensor: Tensor) -> Shard:
         if not isinstance(tensor, DTensor):
@@ -107,21 +115,33 @@ class Replica:
 
     def whole(self, parts: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
         """Each of the model's tensors, joined from what the ranks give for it. Every rank must go through them all."""
-        for name, like in self.model.state_dict().items():
-            if isinstance(like, DTensor):
-                mesh, placements = like.device_mesh, like.placements
-                spread = DTensor.from_local(parts[name], mesh, placements, shape=like.shape, stride=like.stride())
-                yield name, spread.full_tensor()
-            else:
-                yield name, parts[name]
+        for name, like in distinct_tensors(self.model).items():
+            yield name, self._join(parts[name], like) if isinstance(like, DTensor) else parts[name]
 
-    def accumulate(self, batch: Any, scales: Tensor, last: bool) -> Tensor:
+    def _join(self, part: Tensor, like: DTensor) -> Tensor:
+        """The ranks first agree that each has the memory, since one that left the exchange would hang the others."""
+        each, failure = -(-len(like) // self.sharers), ""
+        try:
+            joined = part.new_empty((each * self.sharers, *part.shape[1:]))
+        except (RuntimeError, MemoryError) as error:
+            failure = f"rank {self._world.rank} has no room for the whole model: {error}"
+        if self._world.any([bool(failure)])[0]:
+            raise NotGathered(next(filter(None, self._world.gather(failure))))
+        own = joined.chunk(self.sharers)[self._world.rank % self.sharers]
+        own[: len(part)] = part
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch 2.13 renames it
+            dist.all_gather_into_tensor(joined, own, like.device_mesh.get_group("shard"))
+        return joined[: len(like)]
+
+    def accumulate(self, batch: Any, scales: Tensor, last: bool, slot: int = 0) -> Tensor:
         """Add the gradient of the scaled terms, and return the terms. After the last it is the mean over the ranks."""
         self._set_training(True)
         with self._syncing(last), self.blocks.training():
             values = self._wrapped(batch, self.sharers > 1 or (last and self._world.size > 1))
+            self.buffers.after_forward(slot)
             with self._world.waits.after_gradients(values) if self._world.size > 1 else nullcontext():
                 values.backward(scales)
+        self.buffers.after_backward()
         return values.detach()
 
     def warm_up(self, batch: Any) -> int:
@@ -136,7 +156,7 @@ class Replica:
         if method.spec.train.compile:
             passes += [(variant, nullcontext(), False) for variant in method.variants(batch)]
         for given, watching, plain in passes:
-            with self._syncing(True), self.blocks.training(plain=plain, warming_up=True):
+            with self.buffers.unchanged(), self._syncing(True), self.blocks.training(plain=plain, warming_up=True):
                 with watching:
                     values = self._wrapped(given, self._world.size > 1)
                 values.backward(torch.zeros_like(values))
@@ -146,7 +166,8 @@ class Replica:
     @torch.no_grad()
     def measure(self, batch: Any) -> Tensor:
         self._set_training(False)
-        return self._objective(batch)
+        with self.buffers.unchanged():
+            return self._objective(batch)
 
     def _set_training(self, training: bool) -> None:
         if self._objective.training != training:

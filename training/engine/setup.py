@@ -11,7 +11,7 @@ import torch
 
 from dalsegno.errors import DataError
 from dalsegno.fetching import evict, hold
-from dalsegno.journal import Assignment, DataReport, Started, Workspace
+from dalsegno.journal import Assignment, DataReport, Noted, Started, Workspace
 from dalsegno.model_folders import ASSETS, Progress, Provenance
 from dalsegno.spec import restore
 from dalsegno.spec.sections import Train
@@ -19,7 +19,9 @@ from dalsegno.store import open_store
 
 from ..data.corpus import Corpus
 from ..data.files import Files
-from .checkpoints import INDEX, CheckpointWriter, StoredModel, link_or_copy, package_versions
+from ..identity import changes_since, package_versions, source_files, trainer_digest
+from ..nn.attention import avoid_cudnn_attention
+from .checkpoints import INDEX, CheckpointWriter, StoredModel, link_or_copy
 from .feed import Feed
 from .method import AnyMethod, Weights, make_method
 from .preparation import Preparation, listed_skips
@@ -47,6 +49,7 @@ def configure_torch(train: Train, device: torch.device) -> None:
     if device.type == "cuda":  # on a CPU, "medium" would quietly turn matrix products into bf16
         torch.set_float32_matmul_precision(train.matmul_precision)
         torch.backends.cudnn.allow_tf32 = train.matmul_precision != "highest"  # convolutions do not follow the above
+        avoid_cudnn_attention()
     if train.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(train.deterministic)
@@ -78,6 +81,14 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
     if not checkpoint:
         fit(method, corpus, world)
     feed = Feed(method, corpus, world)
+    provenance = Provenance(
+        run_id=assignment.run_id,
+        parent=spec.fork_from or spec.init_from,
+        data_fingerprint=corpus.fingerprint,
+        versions=package_versions(spec.method),
+        digests={"trainer": trainer_digest(spec.method)},
+    )
+    _note_other_code(spec.method, provenance, checkpoint, world, reporter)
 
     weights = checkpoint.weights() if checkpoint else _initial_weights(method, assignment.init)
     try:
@@ -94,12 +105,6 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
             if "/" in name:
                 checkpoint.tensors.read_into(name, shard)
 
-    provenance = Provenance(
-        run_id=assignment.run_id,
-        parent=spec.fork_from or spec.init_from,
-        data_fingerprint=corpus.fingerprint,
-        versions=package_versions(),
-    )
     writer = CheckpointWriter(spec, provenance, assets, workspace, world, reporter)
     started = Started(
         step=stepper.progress.step,
@@ -116,6 +121,21 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
         ),
     )
     return Training(method, corpus, workspace, feed, replica, stepper, writer, started, resumed=checkpoint is not None)
+
+
+def _note_other_code(
+    method: str, provenance: Provenance, checkpoint: StoredModel | None, world: World, reporter: Reporter
+) -> None:
+    """Other code may bend the curve. The run goes on, since the edit may be the very cure for why it stopped."""
+    by_rank = world.gather((provenance.digests, provenance.versions))
+    if world.rank:
+        return
+    if others := [rank for rank, code in enumerate(by_rank) if code != by_rank[0]]:
+        message = f"rank {others[0]} has other source or packages than rank 0, and checkpoints record only rank 0's"
+        reporter.write(Noted(message=f"{message}; install the same on every node"))
+    if checkpoint and (changes := changes_since(checkpoint.manifest, source_files(method), provenance.versions)):
+        step = checkpoint.manifest.progress.step
+        reporter.write(Noted(message=f"going on from the checkpoint of step {step}: {changes}"))
 
 
 def _inherit_assets(method: AnyMethod, checkpoint: Path | None, init: Path | None) -> None:

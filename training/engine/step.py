@@ -47,10 +47,11 @@ class Stepper:
         denominators = counts.sum(0)[: len(self._terms)]
         factor = progress.loss_scale.factor if self._is_scaled else 1.0
         scales = torch.where(denominators > 0, factor * self._weights / denominators, 0).float().to(self._world.device)
-        sums = torch.zeros(len(datasets), len(self._terms), dtype=torch.float64, device=self._world.device)
-        for number, micro in enumerate(micro_batches, start=1):
-            values = self._replica.accumulate(self._enter(micro), scales * micro.weight, number == len(micro_batches))
-            sums[micro.dataset] += values * micro.weight
+        self._replica.buffers.begin()
+        sums = self._accumulate(micro_batches, scales)
+        while self._replica.buffers.found_more():
+            self._replica.model.zero_grad()
+            sums = self._accumulate(micro_batches, scales)
 
         # From here on all ranks hold the same numbers, so they skip a step together.
         sums, norm = self._reduce(sums)
@@ -66,6 +67,15 @@ class Stepper:
             progress.counters[name] = progress.counters.get(name, 0) + count
         return metrics | {f"train/{name}": value for name, value in (extra | progress.counters).items()}
 
+    def _accumulate(self, micro_batches: list[MicroBatch], scales: Tensor) -> Tensor:  # -> [datasets, terms]
+        world = self._world
+        sums = torch.zeros(len(self._feed.training_sets), len(self._terms), dtype=torch.float64, device=world.device)
+        for number, micro in enumerate(micro_batches):
+            is_last, slot = number == len(micro_batches) - 1, world.rank + number * world.size
+            values = self._replica.accumulate(self._enter(micro), scales * micro.weight, is_last, slot)
+            sums[micro.dataset] += values * micro.weight
+        return sums
+
     def _update(self, loss: float, norm: float, scale: float) -> Metrics:
         """Move the weights, unless the loss or the gradient is not finite."""
         progress, options, horizon = self.progress, self._method.spec.optimizer, self._feed.horizon
@@ -78,6 +88,7 @@ class Stepper:
 
         if math.isfinite(loss) and math.isfinite(norm):
             self.optimizer.update(lr, decay, norm, progress.updates, scale)
+            self._replica.buffers.update()
             logged |= self._method.after_update(self.optimizer.weights, schedules.progress(progress.step, horizon))
             self.optimizer.update_emas(progress.step)
             progress.updates, progress.skipped_in_a_row, progress.loss = progress.updates + 1, 0, loss

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.distributed.fsdp import FSDPModule
 
 SMOOTHING = 0.9  # a step, of the times by which ranks are compared
+FSDP_EXCHANGES = ("unshard", "wait_for_unshard", "post_backward")
 
 
 class Waits:
@@ -43,12 +44,15 @@ class Waits:
             self._end()
 
     def watch_sharding(self, model: nn.Module) -> None:
-        """FSDP also communicates block by block, and has no public hook around that."""
-        for state in (module._get_fsdp_state() for module in model.modules() if isinstance(module, FSDPModule)):
-            groups = getattr(state, "_fsdp_param_groups", None) or filter(None, [state._fsdp_param_group])
-            for group in groups:
-                for name in ("unshard", "wait_for_unshard", "post_backward"):
-                    setattr(group, name, self._timed(getattr(group, name)))
+        """FSDP also communicates block by block, and has no public hook around that. Any release may move these."""
+        try:
+            for state in (module._get_fsdp_state() for module in model.modules() if isinstance(module, FSDPModule)):
+                groups = getattr(state, "_fsdp_param_groups", None) or filter(None, [state._fsdp_param_group])
+                for group in groups:
+                    for name in FSDP_EXCHANGES:
+                        setattr(group, name, self._timed(getattr(group, name)))
+        except Exception as error:  # a chart is not worth a run
+            print(f"time/communication misses some of FSDP's waits on torch {torch.__version__}: {error}", flush=True)
 
     def take(self) -> float:
         """The seconds since the last call."""

@@ -12,14 +12,18 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
 
 from dalsegno.errors import DalSegnoError
+from dalsegno.spec.sections import Resources
 
 from .timing import Waits
 
 T = TypeVar("T")
 # Ranks may wait long for one that prepares data. Noticing a hang is the worker's job.
 PATIENCE = timedelta(days=7)
+# A worker gets this long to find a stall first, since it also collects the ranks' stacks.
+HEAD_START_SECONDS = 60
 
 
 def pick_device(kind: str, index: int = 0) -> torch.device:
@@ -42,13 +46,14 @@ class World:
     local_rank: int = 0
     local_size: int = 1
     control: dist.ProcessGroup | None = None  # always on the CPU, so that agreeing never waits for a GPU
+    timeout: timedelta | None = None  # of a collective on the device
 
     @cached_property
     def waits(self) -> Waits:
         return Waits(self.device)
 
     @classmethod
-    def join(cls, kind: str) -> World:
+    def join(cls, kind: str, resources: Resources | None = None) -> World:
         """Meet the other ranks that the launcher's environment describes."""
         rank, size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         local_rank, local_size = (
@@ -60,8 +65,21 @@ class World:
             torch.cuda.set_device(device)
         if size == 1:
             return cls(device)
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        return cls(device, rank, size, local_rank, local_size, dist.new_group(backend="gloo", timeout=PATIENCE))
+        limits = resources or Resources()
+        seconds = max(limits.start_seconds, limits.stall_seconds) + HEAD_START_SECONDS
+        timeout = timedelta(seconds=min(seconds, PATIENCE.total_seconds()))
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timeout)
+        control = dist.new_group(backend="gloo", timeout=PATIENCE)
+        return cls(device, rank, size, local_rank, local_size, control, timeout)
+
+    def mesh(self, sharers: int) -> DeviceMesh:
+        """Copies of a model, each sharded over that many ranks. Groups that torch made would have its own timeout."""
+        if sharers == self.size:
+            assert dist.group.WORLD
+            return DeviceMesh.from_group(dist.group.WORLD, self.device.type, mesh_dim_names=("shard",))
+        ranks = torch.arange(self.size).view(-1, sharers)
+        groups = [dist.new_subgroups_by_enumeration(axis.tolist(), self.timeout)[0] for axis in (ranks.T, ranks)]
+        return DeviceMesh.from_group(groups, self.device.type, ranks, mesh_dim_names=("copy", "shard"))
 
     def leave(self) -> None:
         if self.size > 1:
@@ -78,6 +96,11 @@ class World:
             with self.waits.on_host():
                 dist.all_reduce(total, group=self.control)
         return total
+
+    def add_up_on_device(self, values: torch.Tensor) -> None:
+        """In place, over the connections that gradients take."""
+        if self.size > 1:
+            dist.all_reduce(values)
 
     def any(self, flags: Iterable[bool]) -> list[bool]:
         return self.sum(torch.tensor(list(flags))).bool().tolist()

@@ -29,11 +29,26 @@ def split_heads(x: Tensor, heads: int) -> Tensor:  # [batch, tokens, width] -> [
     return x.unflatten(-1, (heads, -1)).transpose(1, 2)
 
 
+def avoid_cudnn_attention() -> None:
+    """For the whole process, so that it holds in other libraries' layers too.
+
+    torch prefers cuDNN's kernel on an H100. That plans anew for each shape, and packing, padding and decoding make
+    hundreds; with a mask it can also give NaN gradients (pytorch/pytorch#196678).
+    """
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
 def as_bias(mask: Tensor) -> Tensor:
-    """A mask as the fused kernels take it. Given booleans, each layer would make such a copy and keep it."""
+    """A mask as the fused kernels take it. Add no axis to the result, since its stride would not be aligned.
+
+    Given booleans, or strides that are no multiples of 8, each layer would make such a copy and keep it.
+    """
     device = mask.device.type
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
-    return torch.full_like(mask, -torch.inf, dtype=dtype).masked_fill_(mask, 0)
+    keys = mask.shape[-1]
+    room = keys + 8 - keys % 8  # always some more, so that the compiler meets one layout at every length
+    padded = torch.full((*mask.shape[:-1], room), -torch.inf, dtype=dtype, device=mask.device)
+    return padded[..., :keys].masked_fill_(mask, 0)
 
 
 def attend(

@@ -30,6 +30,19 @@ from .tracks import Tracks
 
 
 class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
+    is_built_empty = True
+    prepared_by = (
+        "codecs.py",
+        "manifests.py",
+        "maps.py",
+        "parts.py",
+        "pretrained.py",
+        "rows.py",
+        "semantic.py",
+        "media/audio.py",
+        "media/mel.py",
+        "media/mp3.py",
+    )
     scaled_by = (SCALING,)
 
     @cached_property

@@ -139,7 +139,7 @@ class Denoiser(nn.Module):
         x, positions, time, text = self.embedder(noisy, t, conditions)
         frames = noisy.shape[1]
         rotation = Rotation.of(angles(positions, self.options.head_size))
-        mask = None if valid is None else as_bias(pad(valid, (x.shape[1] - frames, 0), value=True))[:, None, None]
+        mask = None if valid is None else as_bias(pad(valid, (x.shape[1] - frames, 0), value=True)[:, None, None])
         for block in self.blocks:
             x = block(x, rotation, mask, text)
         with torch.autocast(noisy.device.type, enabled=False):  # bf16's spacing is as large as a reward

@@ -29,6 +29,9 @@ STATISTICS = "mel_statistics.json"
 
 
 class AudioSsl(Method[Spec, Network, data.Clips]):
+    is_built_empty = True
+    prepared_by = ("data.py", "media/audio.py", "media/mp3.py")
+
     def adopt_release(self, folder: Path) -> None:
         self._keep(PUBLISHED_STATISTICS)
 

@@ -37,6 +37,8 @@ PREPARATION = 1  # raise it when a file would get other tokens, so that caches a
 
 
 class MidiComposer(Method[Spec, Network, Batch]):
+    is_built_empty = True
+    prepared_by = ("data.py", "midi.py", "text.py", "vocabulary.py", "windows.py")
     counters = ("tokens", "notes")
 
     @cached_property

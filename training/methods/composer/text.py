@@ -18,6 +18,7 @@ from dalsegno.spec.composer import Model
 from ...data.entries import Entry, Prepared
 from ...data.files import Files
 from ...data.prepared import PreparedCache
+from ...identity import preparation_digest
 
 
 class TextEncoder:
@@ -43,7 +44,7 @@ class TextEncoder:
         def prepare(entry: Entry) -> list[Prepared]:
             return [Prepared({}, {"states": self.encode(entry.fields["text"])})]
 
-        return PreparedCache(self._files, ["t5", self.settings], prepare)
+        return PreparedCache(self._files, ["t5", self.settings, preparation_digest("composer", ["text.py"])], prepare)
 
     def __call__(self, text: str) -> np.ndarray:
         """A prompt, which the node's cache keeps."""

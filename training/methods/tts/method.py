@@ -31,6 +31,18 @@ STATISTICS = "latent_statistics.json"
 
 
 class Tts(Method[Spec, Network, data.Batch]):
+    is_built_empty = True
+    prepared_by = (
+        "campplus.py",
+        "codecs.py",
+        "data.py",
+        "tokens.py",
+        "vae.py",
+        "waveforms.py",
+        "media/audio.py",
+        "media/mel.py",
+        "media/mp3.py",
+    )
     counters = ("text_tokens", "audio_tokens", "clips")
     scaled_by = (STATISTICS,)
 

@@ -38,6 +38,8 @@ _FIRST_USE = threading.Lock()  # so that the threads that prepare videos share o
 
 
 class WorldModel(Method[Spec, Network, Batch]):
+    is_built_empty = True
+    prepared_by = ("actions.py", "codecs.py", "episodes.py", "layout.py", "sources.py", "media/video.py")
     counters = ("patches",)
     has_idle_weights = True  # a micro-batch uses those of one domain
 
