@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A file's tests share their trained runs and servers, so they stay in one process.
 PARALLEL ?= --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: install demo test quick lint bench bench-gpu pins docs
+.PHONY: install demo test quick drills lint bench bench-gpu pins docs
 
 install: .venv/installed
 
@@ -24,6 +24,9 @@ test: install
 
 quick: install
 	$(BIN)/pytest $(PARALLEL) -m 'not slow' $(PYTEST_FLAGS)
+
+drills: install
+	$(BIN)/pytest -m drill --capture=no $(PYTEST_FLAGS)
 
 lint: install
 	$(BIN)/ruff check .

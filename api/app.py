@@ -32,7 +32,7 @@ def create_app(settings: Settings, *, migrate: bool = False) -> FastAPI:
         gc.freeze()  # or each full collection looks through all that was imported, and every request waits 100 ms
         gc.set_threshold(20_000)  # so that a page of runs is gone again before a collection would look through it
         gc.enable()
-        with service.running():
+        async with service.running():
             yield
 
     refusal = {"application/problem+json": {"schema": {"$ref": "#/components/schemas/ProblemDetails"}}}
@@ -43,7 +43,7 @@ def create_app(settings: Settings, *, migrate: bool = False) -> FastAPI:
         openapi_url=None,  # `about` serves it, behind a token
         responses={"4XX": {"description": "Refused", "model": ProblemDetails, "content": refusal}},
     )
-    app.state.service, app.state.monitor = service, Monitor(service.database)
+    app.state.service, app.state.monitor = service, Monitor(service.database, service.chores)
     problems.install(app)
     app.add_middleware(Timed, monitor=app.state.monitor)
     for subject in (*routes.SUBJECTS, ui):

@@ -124,10 +124,10 @@ def order(session: Session, attempt: Attempt, what: Order, reason: str | None = 
 def finish(session: Session, attempt_id: str, message: Farewell) -> None:
     placement = live_placement(session, attempt_id, message)
     release(session, placement)
-    _settle(session, placement, message.outcome)
+    settle(session, placement, message.outcome)
 
 
-def _settle(session: Session, placement: Placement, outcome: Outcome) -> None:
+def settle(session: Session, placement: Placement, outcome: Outcome) -> None:
     """Take one node's outcome. Unless it is complete, the other nodes cannot go on."""
     placement.outcome = outcome.model_dump(mode="json")
     attempt = placement.attempt
@@ -141,7 +141,7 @@ def lose(session: Session, placement: Placement, why: str) -> None:
     """The node is not going to report. Its devices stay held until it says that they are empty."""
     # Dated to the attempt's start, so that it counts as the cause of what the other nodes then report.
     failure = Failed(cause="crash", message=why, time=placement.attempt.started_at.timestamp())
-    _settle(session, placement, Outcome(kind="failed", failure=failure))
+    settle(session, placement, Outcome(kind="failed", failure=failure))
 
 
 def release(session: Session, placement: Placement) -> None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import secrets
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, bindparam, select
 from sqlalchemy.orm import Session
 
 from dalsegno.errors import DalSegnoError
@@ -18,6 +19,7 @@ from .refusals import Conflict, Forbidden, NotFound, Unauthorized
 from .tables import Token, new_id, now
 
 REMEMBERED_SECONDS = 3
+WORKERS_GRACE = timedelta(hours=1)  # after its token has expired, for a worker to save its jobs and leave
 # Who may do what each role may.
 HOLDERS: dict[Role, tuple[Role, ...]] = {
     "viewer": ("viewer", "member", "admin"),
@@ -25,8 +27,21 @@ HOLDERS: dict[Role, tuple[Role, ...]] = {
     "worker": ("worker", "admin"),
     "admin": ("admin",),
 }
-_Token = Row[str, Role, datetime | None]
 _VALID = select(Token.name, Token.role, Token.expires_at).filter_by(digest=bindparam("digest"), revoked_at=None)
+
+
+class Holder(NamedTuple):
+    """Whose a token is."""
+
+    name: str
+    role: Role
+    expires_at: datetime | None
+
+    def expiry(self, grace: timedelta = timedelta()) -> str | None:
+        """The news that the token has expired, if it has."""
+        if self.expires_at and self.expires_at + grace <= now():
+            return f"this token expired on {self.expires_at:%F at %T} UTC"
+        return None
 
 
 def new_secret() -> str:
@@ -56,19 +71,13 @@ def admit_first(session: Session, secret: str | None) -> None:
         raise DalSegnoError("there is no admin token; set DALSEGNO_TOKEN to a new, long, random one")
 
 
-def _look_up(database: Session | Connection, secret: str | None) -> _Token:
+def _look_up(database: Session | Connection, secret: str | None) -> Holder:
     if not secret:
         raise Unauthorized("send a token, as 'Authorization: Bearer TOKEN'")
     token = database.execute(_VALID, {"digest": _digest(secret)}).one_or_none()
     if token is None:
         raise Unauthorized("this token is unknown or revoked")
-    return token
-
-
-def _holder(token: _Token) -> Caller:
-    if token.expires_at and token.expires_at <= now():
-        raise Unauthorized(f"this token expired on {token.expires_at:%F at %T} UTC")
-    return Caller(name=token.name, role=token.role)
+    return Holder(*token)
 
 
 class Callers:
@@ -76,21 +85,20 @@ class Callers:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._seen: dict[str, tuple[float, _Token]] = {}  # by digest
+        self._seen: dict[str, tuple[float, Holder]] = {}  # by digest
 
-    def recall(self, secret: str | None) -> Caller | None:
+    def recall(self, secret: str | None) -> Holder | None:
         seen = self._seen.get(_digest(secret or ""))
-        return _holder(seen[1]) if seen and time.monotonic() - seen[0] < REMEMBERED_SECONDS else None
+        return seen[1] if seen and time.monotonic() - seen[0] < REMEMBERED_SECONDS else None
 
-    def look_up(self, secret: str | None) -> Caller:
+    def look_up(self, secret: str | None) -> Holder:
         asked_at = time.monotonic()
         with self._database.glancing() as connection:
-            token = _look_up(connection, secret)
-        self._seen[_digest(secret or "")] = asked_at, token
-        return _holder(token)
+            holder = _look_up(connection, secret)
+        self._seen[_digest(secret or "")] = asked_at, holder
+        return holder
 
     def revoke(self, token_id: str) -> None:
-        """Returns once no replica accepts the token any more."""
         with self._database.deciding() as session:
             token = session.get(Token, token_id)
             if token is None:
@@ -98,14 +106,15 @@ class Callers:
             token.revoked_at = token.revoked_at or now()
             if not _has_an_admin(session):
                 raise Conflict("this is the last admin token that does not expire; make another first")
-        time.sleep(REMEMBERED_SECONDS)
 
 
-def permit(caller: Caller, role: Role) -> Caller:
-    if caller.role not in HOLDERS[role]:
-        raise Forbidden(f"this needs the role {role}, and the token's is {caller.role}")
-    return caller
+def permit(holder: Holder, role: Role) -> Caller:
+    if expiry := holder.expiry(WORKERS_GRACE if role == holder.role == "worker" else timedelta()):
+        raise Unauthorized(expiry)
+    if holder.role not in HOLDERS[role]:
+        raise Forbidden(f"this needs the role {role}, and the token's is {holder.role}")
+    return Caller(name=holder.name, role=holder.role)
 
 
 def authorize(session: Session, secret: str | None, role: Role) -> Caller:
-    return permit(_holder(_look_up(session, secret)), role)
+    return permit(_look_up(session, secret), role)

@@ -34,7 +34,9 @@ def request(session: Session, run: Job, step: int, owner: str) -> Job:
 def place(session: Session, job: Job) -> None:
     """It takes no device, or it would wait for the very run that it explains. A node runs one at a time."""
     listing = select(Placement.node).join(Attempt).join(Job).where(~Placement.released, Job.kind == "batch")
-    ready = select(Node.name).where(Node.state == "ready", ~Node.draining, Node.name.not_in(listing))
+    ready = select(Node.name).where(
+        Node.state == "ready", ~Node.draining, ~Node.is_unreachable, Node.name.not_in(listing)
+    )
     warm = set(session.scalars(select(Placement.node).join(Attempt).where(Attempt.job_id == job.run_id)))
     if nodes := sorted(session.scalars(ready), key=lambda name: (name not in warm, name)):
         attempts.start(session, job, "cpu", {nodes[0]: [0]})

@@ -25,12 +25,15 @@ from dalsegno.errors import DalSegnoError
 CONTROL_LOCK = 0x64_73_67_6E
 TRUSTED_SECONDS = 2  # for which a connection that has just answered is not pinged
 
+# The time-out keeps a replica that froze in mid-decision from holding up the others for good. It is set in each
+# transaction, since a pooler such as PgBouncer refuses it as a start-up option and would not keep it for a session.
+_LOCKING = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s'; SELECT {}({})"
 # The drivers are told to begin nothing, so that one round trip opens a transaction and takes its lock.
 _BEGIN = {
     "postgresql": {
         "reading": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-        "recording": f"BEGIN; SELECT pg_advisory_xact_lock_shared({CONTROL_LOCK})",
-        "deciding": f"BEGIN; SELECT pg_advisory_xact_lock({CONTROL_LOCK})",
+        "recording": _LOCKING.format("pg_advisory_xact_lock_shared", CONTROL_LOCK),
+        "deciding": _LOCKING.format("pg_advisory_xact_lock", CONTROL_LOCK),
     },
     "sqlite": {"reading": "BEGIN", "recording": "BEGIN IMMEDIATE", "deciding": "BEGIN IMMEDIATE"},
 }
@@ -43,13 +46,19 @@ def _parse_json(text: str | bytes) -> Any:
         return json.loads(text)
 
 
-_SHARED = {"pool_size": 16, "max_overflow": 32, "pool_use_lifo": True, "json_deserializer": _parse_json}
+CONNECTIONS = 48  # one for each thread in `capacity.py`, and for each chore
+_SHARED = {"pool_size": 16, "max_overflow": CONNECTIONS - 16, "pool_use_lifo": True, "json_deserializer": _parse_json}
 
 
 def _postgres(url: URL) -> Engine:
-    # The time-out keeps a replica that froze in mid-decision from holding up the others for good.
-    options = {"autocommit": True, "connect_timeout": 3, "options": "-c idle_in_transaction_session_timeout=60s"}
-    engine = create_engine(url.set(drivername="postgresql+psycopg"), connect_args=options, **_SHARED)
+    url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "3", **url.query})
+    engine = create_engine(url, connect_args={"autocommit": True}, **_SHARED)
+
+    @event.listens_for(engine, "connect", insert=True)
+    def notice_a_pooler(connection: Any, _: object) -> None:
+        """It makes up a process id, and may give each transaction a server that lacks our prepared statements."""
+        if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
+            connection.prepare_threshold = None
 
     @event.listens_for(engine, "checkin")
     def stamp(_: object, record: Any) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +14,7 @@ from dalsegno.errors import Problem, SpecError
 from dalsegno.journal import JobKind
 from dalsegno.locations import outside_roots, within
 from dalsegno.schemas import LETTERS
-from dalsegno.spec import RunSpec, locations
+from dalsegno.spec import RunSpec, locations, restore
 from dalsegno.spec.sections import Resources
 
 from .refusals import Conflict, NotFound
@@ -20,6 +22,7 @@ from .states import note
 from .tables import Job, new_id, now
 
 UNCHECKED = "waiting for a worker to check its paths"
+UNSCHEDULED = "waiting to be scheduled"
 
 _BY_ID = select(Job).where(Job.id == bindparam("id"), Job.kind == bindparam("kind"))
 _LOCKED = _BY_ID.with_for_update(key_share=True)
@@ -49,13 +52,16 @@ def enqueue(session: Session, kind: JobKind, resources: Resources, *, checked: b
         kind=kind,
         resources=resources.model_dump(),
         state="queued",
-        reason="waiting to be scheduled" if checked else UNCHECKED,
+        reason=UNSCHEDULED if checked else UNCHECKED,
         checked=checked,
         created_at=moment,
         queued_at=moment,
         moved_at=moment,
         **columns,
     )
+    if not checked:
+        places = paths_to_check(kind, restore(job.spec))
+        job.check_key = hashlib.sha256(json.dumps(places, sort_keys=True).encode()).hexdigest()
     session.add(job)
     session.flush()
     note(session, job, "submitted", f"submitted by {job.owner}")

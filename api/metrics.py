@@ -5,16 +5,16 @@ Every write raises the run's revision and stamps its points with it. A cursor is
 
 from __future__ import annotations
 
+import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import BigInteger, Text, bindparam, delete, func, insert, literal, select
 from sqlalchemy.orm import Session
 
-from dalsegno import schemas
 from dalsegno.errors import Problem, SpecError
 from dalsegno.nonfinite import to_json
 
@@ -111,31 +111,52 @@ def inherit(session: Session, fork: Job, parent: Job, step: int) -> None:
     withdraw(session, fork, step)
 
 
+class Reading(NamedTuple):
+    """`schemas.Metrics`, whose series are read one at a time as they are asked for. Keep the session open."""
+
+    series: Iterable[tuple[str, packing.Columns]]
+    cursor: int
+    rewind_to: int | None
+
+    def as_json(self) -> Iterator[bytes]:
+        yield b'{"series":{'
+        for number, (name, columns) in enumerate(self.series):
+            yield b"," * (number > 0) + json.dumps(name).encode() + b":"
+            yield from packing.as_json(columns)
+        rewind = b"" if self.rewind_to is None else b',"rewind_to":%d' % self.rewind_to
+        yield b'},"cursor":"%d"%b}' % (self.cursor, rewind)
+
+
 def read(
     session: Session, run_id: str, names: Sequence[str] | None, first: int, last: int, most: int, cursor: int | None
-) -> schemas.Metrics:
+) -> Reading:
     """A poll that finds nothing sealed since its cursor takes two statements, however many series there are."""
     bounds = {"run": run_id, "first": first, "last": last, "since": cursor or 0}
     if not (overview := session.connection().execute(_OVERVIEW, bounds).all()):
         raise NotFound(f"there is no run '{run_id}'")
-    found = {name: schemas.Series(steps=[], values=[]) for name in names or ()}
-    wanted = [row for row in overview if row.id and (names is None or row.name in found)]
+    stored = {row.name: row for row in overview if row.id}
+    wanted = {name: stored.get(name) for name in (stored if names is None else names)}
     tails = defaultdict(list)
-    if wanted and overview[0].revision > (cursor or 0):
-        for series_id, points in session.connection().execute(_TAILS, bounds | {"ids": [row.id for row in wanted]}):
+    if (ids := [row.id for row in wanted.values() if row]) and overview[0].revision > (cursor or 0):
+        for series_id, points in session.connection().execute(_TAILS, bounds | {"ids": ids}):
             tails[series_id].append(points)
-    for row in wanted:
-        found[row.name] = _read(session, row, packing.merged(tails[row.id]), bounds | {"id": row.id}, most)
-    rewind_to = None if cursor is None else overview[0].rewind_to
-    return schemas.Metrics(series=found, cursor=str(overview[0].revision), rewind_to=rewind_to)
+
+    def columns(row: Any) -> packing.Columns:
+        if row is None:
+            return packing.exactly(packing.merged([]))
+        return _read(session, row, packing.merged(tails.pop(row.id, [])), bounds | {"id": row.id}, most)
+
+    series = ((name, columns(row)) for name, row in wanted.items())
+    return Reading(series, overview[0].revision, None if cursor is None else overview[0].rewind_to)
 
 
 def value_at(session: Session, job: Job, name: str, step: int) -> float | None:
     session.flush()
-    return next(iter(read(session, job.id, [name], step, step, 1, None).series[name].values), None)
+    [(_, columns)] = read(session, job.id, [name], step, step, 1, None).series
+    return next(iter(columns["values"].tolist()), None)
 
 
-def _read(session: Session, series: Any, points: np.ndarray, bounds: dict[str, Any], most: int) -> schemas.Series:
+def _read(session: Session, series: Any, points: np.ndarray, bounds: dict[str, Any], most: int) -> packing.Columns:
     """`series` is a row of the overview, and `points` are those of its tail."""
     first, last, since = bounds["first"], bounds["last"], bounds["since"]
     summaries = None

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from dalsegno.journal import JobKind
 from dalsegno.schemas import State
 
+from .chores import Chore
 from .database import Database
 from .tables import Hold, Job, Node, now
 
@@ -48,17 +49,31 @@ class _Cluster(Collector):
         devices = GaugeMetricFamily("dalsegno_devices", "GPUs and CPU slots.", labels=["node", "kind"])
         used = GaugeMetricFamily("dalsegno_devices_held", "Those that a job holds.", labels=["node", "kind"])
         for node in nodes:
-            ready.add_metric([node.name], node.state == "ready" and not node.draining)
+            ready.add_metric([node.name], node.takes_jobs)
             for kind, count in (("cuda", node.gpus), ("cpu", node.slots)):
                 devices.add_metric([node.name, kind], count)
                 used.add_metric([node.name, kind], held.get((node.name, kind), 0))
         yield from (states, depth, wait, ready, devices, used)
 
 
+class _Chores(Collector):
+    def __init__(self, chores: Sequence[Chore]) -> None:
+        self._chores = chores
+
+    def collect(self) -> Iterator[Metric]:
+        failing = GaugeMetricFamily("dalsegno_chore_failing", "1 if its last round failed.", labels=["chore"])
+        failures = CounterMetricFamily("dalsegno_chore_failures", "Rounds that failed.", labels=["chore"])
+        for chore in self._chores:
+            failing.add_metric([chore.health.name], chore.health.is_failing)
+            failures.add_metric([chore.health.name], chore.health.failures)
+        yield from (failing, failures)
+
+
 class Monitor:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, chores: Sequence[Chore]) -> None:
         self.registry = CollectorRegistry()
         self.registry.register(_Cluster(database))
+        self.registry.register(_Chores(chores))
         ProcessCollector(registry=self.registry)
         self.latency = Histogram(
             "dalsegno_request_seconds",

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-
-from dalsegno.schemas import Series
+from pydantic_core import to_json
 
 # Both are stored formats.
 POINT = np.dtype([("step", "<i8"), ("value", "<f8"), ("revision", "<i8")])
 SPAN = np.dtype([("step", "<i8"), ("count", "<i4"), ("finite", "<i4"), ("mean", "<f8"), ("min", "<f8"), ("max", "<f8")])
 SPAN_POINTS = 64
+ENCODED_AT_ONCE = 1 << 14
+
+Columns = dict[str, np.ndarray]  # the fields of `schemas.Series`
 
 
 def merged(parts: Iterable[Any]) -> np.ndarray:
@@ -65,18 +67,29 @@ def summarise(points: np.ndarray) -> bytes:
     return join(spans_of(points), np.arange(0, len(points), SPAN_POINTS)).tobytes()
 
 
-def exactly(points: np.ndarray) -> Series:
-    return Series(steps=points["step"].tolist(), values=points["value"].tolist())
+def exactly(points: np.ndarray) -> Columns:
+    return {"steps": points["step"], "values": points["value"]}
 
 
-def in_buckets(spans: np.ndarray, most: int) -> Series:
+def in_buckets(spans: np.ndarray, most: int) -> Columns:
     """At most `most` buckets of about equally many points."""
     before = spans["count"].cumsum() - spans["count"]
     buckets = join(spans, np.flatnonzero(np.diff(before * most // spans["count"].sum(), prepend=-1)))
-    return Series(
-        steps=buckets["step"].tolist(),
-        values=buckets["mean"].tolist(),
-        min=buckets["min"].tolist(),
-        max=buckets["max"].tolist(),
-        nonfinite=(buckets["count"] - buckets["finite"]).tolist(),
-    )
+    return {
+        "steps": buckets["step"],
+        "values": buckets["mean"],
+        "min": buckets["min"],
+        "max": buckets["max"],
+        "nonfinite": buckets["count"] - buckets["finite"],
+    }
+
+
+def as_json(columns: Columns) -> Iterator[bytes]:
+    """A slice at a time, since Python's own numbers take several times the memory of an array's."""
+    for number, (name, column) in enumerate(columns.items()):
+        yield b'%b"%b":[' % (b"," if number else b"{", name.encode())
+        for start in range(0, len(column), ENCODED_AT_ONCE):
+            numbers = to_json(column[start : start + ENCODED_AT_ONCE].tolist(), inf_nan_mode="strings")
+            yield b"," * (start > 0) + numbers[1:-1]
+        yield b"]"
+    yield b"}"

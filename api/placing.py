@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import or_, select, update
 from sqlalchemy.orm import Session
 
 from . import attempts, batches
+from .isolation import blame, isolated
 from .jobs import UNCHECKED
+from .leases import UNREACHABLE
 from .scheduler import Kind, Machine, Running, Waiting, schedule, widest
 from .tables import Attempt, Hold, Job, Node
 
@@ -22,7 +26,8 @@ def place(session: Session, moment: datetime) -> None:
     queue = session.execute(columns.where(Job.state == "queued", is_due)).all()
     for row in queue:
         if row.kind == "batch":
-            batches.place(session, session.get_one(Job, row.number))
+            with isolated(session, row.id):
+                batches.place(session, session.get_one(Job, row.number))
     if not (queue := [row for row in queue if row.kind != "batch"]):
         return
     nodes = session.scalars(select(Node).order_by(Node.name)).all()
@@ -48,40 +53,57 @@ def place(session: Session, moment: datetime) -> None:
         )
         for row in session.execute(holders.where(Attempt.id.in_(select(Hold.attempt_id))))
     ]
-    waiting = {
-        row.id: Waiting(
-            id=row.id,
-            priority=row.resources["priority"],
-            since=row.queued_at.timestamp(),
-            is_brief=row.kind in BRIEF,
-            nodes=row.resources["nodes"],
-            processes=row.resources["processes_per_node"],
-            device=row.resources["device"],
-        )
-        for row in queue
-        if row.checked
-    }
+    waiting = {}
+    for row in (row for row in queue if row.checked):
+        try:
+            waiting[row.id] = _waiting(row)
+        except Exception as error:  # a savepoint for each of thousands would cost more than the round
+            blame(session, row.id, error)
+            queue = [other for other in queue if other is not row]
     machines = [
         Machine(
             name=node.name,
             devices={"cpu": node.slots, "cuda": node.gpus},
             free={kind: len(devices) for kind, devices in free[node.name].items()},
-            is_ready=node.state == "ready" and not node.draining,
+            is_ready=node.takes_jobs,
         )
         for node in nodes
     ]
     waiting |= {row.id: widest(waiting[row.id], machines) for row in queue if row.kind == "preparation" and row.checked}
     decisions = schedule(waiting.values(), running, machines)
 
-    online = any(node.state == "ready" for node in nodes)
-    unchecked = UNCHECKED if online else f"no node is {'online' if nodes else 'registered'}; start a worker"
-    reasons = ((row, decisions.reasons.get(row.id, row.reason) if row.checked else unchecked) for row in queue)
+    unchecked, remark = _obstacles(nodes)
+    blocked = {job_id: reason + remark for job_id, reason in decisions.reasons.items()}
+    reasons = ((row, blocked.get(row.id, row.reason) if row.checked else unchecked) for row in queue)
     if changed := [{"number": row.number, "reason": reason} for row, reason in reasons if reason != row.reason]:
         session.execute(update(Job), changed)
     for attempt_id, job_id in decisions.preemptions.items():
-        attempts.order(session, session.get_one(Attempt, attempt_id), "stop", f"preempted by {job_id}")
+        with isolated(session, (attempt := session.get_one(Attempt, attempt_id)).job_id):
+            attempts.order(session, attempt, "stop", f"preempted by {job_id}")
     for job_id, (kind, names) in decisions.starts.items():
         devices = {name: sorted(free[name][kind])[: waiting[job_id].processes] for name in names}
         for name, taken in devices.items():
             free[name][kind].difference_update(taken)
-        attempts.start(session, session.scalars(select(Job).where(Job.id == job_id)).one(), kind, devices)
+        with isolated(session, job_id):
+            attempts.start(session, session.scalars(select(Job).where(Job.id == job_id)).one(), kind, devices)
+
+
+def _waiting(row: Any) -> Waiting:
+    return Waiting(
+        id=row.id,
+        priority=int(row.resources["priority"]),
+        since=row.queued_at.timestamp(),
+        is_brief=row.kind in BRIEF,
+        nodes=int(row.resources["nodes"]),
+        processes=int(row.resources["processes_per_node"]),
+        device=row.resources["device"],
+    )
+
+
+def _obstacles(nodes: Sequence[Node]) -> tuple[str, str]:
+    """Why a job waits for its check, and what to add to why any other waits."""
+    ready = [node for node in nodes if node.state == "ready"]
+    cut_off = next((f"node {node.name} {UNREACHABLE}" for node in ready if node.is_unreachable), "")
+    if any(not node.is_unreachable for node in ready):
+        return UNCHECKED, cut_off and f"; {cut_off}"
+    return cut_off or f"no node is {'online' if nodes else 'registered'}; start a worker", cut_off and f"; {cut_off}"

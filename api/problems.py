@@ -23,6 +23,7 @@ from .refusals import Refusal
 
 log = logging.getLogger("dalsegno.api")
 MAX_BODY = 32 << 20
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "2"}}
 
 
 def problem(
@@ -30,10 +31,8 @@ def problem(
 ) -> Response:
     errors = [FieldMessage(field=storable(field), message=storable(message)) for field, message in problems] or None
     body = ProblemDetails(title=HTTPStatus(status).phrase, status=status, detail=storable(detail), errors=errors)
-    challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-    return Response(
-        body.model_dump_json(exclude_none=True), status, {**challenge, **(headers or {})}, "application/problem+json"
-    )
+    headers = {**_HEADERS.get(status, {}), **(headers or {})}
+    return Response(body.model_dump_json(exclude_none=True), status, headers, "application/problem+json")
 
 
 def _reply(_: Request, error: Exception) -> Response:
@@ -51,7 +50,7 @@ def _reply(_: Request, error: Exception) -> Response:
         case OperationalError() | InterfaceError() | PoolTimeout() | StoreUnavailable():
             what = "store" if isinstance(error, StoreUnavailable) else "database"
             log.debug("the %s is unavailable: %s", what, error)
-            return problem(503, f"the {what} is unavailable; try again", headers={"Retry-After": "2"})
+            return problem(503, f"the {what} is unavailable; try again")
     return problem(500, "the API met an error of its own; its log has the traceback")
 
 

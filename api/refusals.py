@@ -19,3 +19,17 @@ class NotFound(Refusal):
 
 class Conflict(Refusal):
     status = 409
+
+
+class TooManyRequests(Refusal):
+    status = 429
+
+
+class Unavailable(Refusal):
+    status = 503
+
+
+class Abandoned(Refusal):
+    """The caller has hung up, so nobody will read the reply."""
+
+    status = 408

@@ -26,7 +26,7 @@ def inspect(body: NewCheckpoint, roots: Sequence[str] | None) -> Checkpoint:
     spec_class(body.method)
     if not is_absolute(body.uri):
         raise SpecError(Problem("uri", "give an absolute path or an s3:// URI"))
-    folder = open_store(normalise(body.uri))
+    folder = open_store(normalise(body.uri), patient=False)
     jobs.refuse_outside({"uri": folder.url}, roots)
     try:
         origin, manifest = read_origin(folder.url), read_manifest(folder)

@@ -2,62 +2,37 @@
 
 from __future__ import annotations
 
-import logging
+import asyncio
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import datetime
 
-from sqlalchemy import delete, select
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
+from dalsegno.protocol import LAUNCH_TASK
 from dalsegno.settings import Settings
 from dalsegno.store import open_store
 
-from . import leases, webhooks
+from . import garbage, isolation, leases
 from .auth import Callers
+from .capacity import make_lanes
+from .chores import Chore
 from .database import Database
 from .dispatch import Broker, Message, due_messages
 from .placing import place
-from .tables import Garbage, now
+from .tables import now
+from .webhooks import Outbox
 
-log = logging.getLogger("dalsegno.api")
 
-
-def tick(session: Session, moment: datetime, lease_seconds: float) -> list[Message]:
+def tick(session: Session, moment: datetime, lease_seconds: float, unanswered_seconds: float = 0) -> list[Message]:
     """One round of the control plane."""
-    leases.expire(session, leases.advance_clock(session, moment, lease_seconds), lease_seconds)
+    uptime = leases.advance_clock(session, moment, lease_seconds, unanswered_seconds)
+    leases.expire(session, uptime, lease_seconds)
     place(session, moment)
-    return due_messages(session, moment)
-
-
-class Chore:
-    """Repeats `work` in a thread of its own, so that one slow server holds up nothing else."""
-
-    def __init__(self, name: str, work: Callable[[], None], seconds: float) -> None:
-        self._work, self._seconds = work, seconds
-        self._woken, self._stopped = threading.Event(), False
-        self.thread = threading.Thread(target=self._repeat, name=name, daemon=True)
-
-    def wake(self) -> None:
-        self._woken.set()
-
-    def stop(self) -> None:
-        self._stopped = True
-        self.wake()
-
-    def _repeat(self) -> None:
-        was_failing = False
-        while not self._stopped:
-            self._woken.clear()
-            try:
-                self._work()
-                was_failing = False
-            except Exception as error:
-                if not was_failing:
-                    log.warning("%s failed, and will be tried again: %s", self.thread.name, error)
-                was_failing = True
-            self._woken.wait(self._seconds)
+    return due_messages(session, moment, uptime)
 
 
 class Service:
@@ -65,28 +40,33 @@ class Service:
         self.settings = settings
         self.database = Database(settings.database_url)
         self.callers = Callers(self.database)
-        self.store = open_store(settings.store_url)
+        self.lanes = make_lanes()
+        self.store = open_store(settings.store_url, patient=False)
         self.broker = Broker(settings.broker_url)
-        self._outbox: list[Message] = []
-        self._outbox_lock = threading.Lock()
-        self._scheduling = Chore("scheduling", self._schedule, leases.tick_seconds(settings.lease_seconds))
+        self._unsent: dict[Message, None] = {}
+        self._unsent_lock = threading.Lock()
+        self._tick_seconds = leases.tick_seconds(settings.lease_seconds)
+        self._ticked_at = self._answered_at = time.monotonic()
+        self._scheduling = Chore("scheduling", self._schedule, self._tick_seconds)
         self._sending = Chore("sending to the broker", self._send, 60)
-        self._chores = (
+        self.chores = (
             self._scheduling,
             self._sending,
             Chore("sweeping the store", self.sweep, 2),
-            Chore("sending webhooks", lambda: webhooks.deliver(self.database, now()), 1),
+            Chore("sending webhooks", Outbox(self.database).send_due, 1),
             Chore("pruning the broker", self.broker.prune, 600),
         )
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        for chore in self._chores:
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        rehearsals = asyncio.create_task(self._rehearse_heartbeats())
+        for chore in self.chores:
             chore.thread.start()
         try:
             yield
         finally:
-            for chore in self._chores:
+            rehearsals.cancel()
+            for chore in self.chores:
                 chore.stop()
             self._scheduling.thread.join(5)
 
@@ -97,24 +77,37 @@ class Service:
             yield session
         self._scheduling.wake()
 
+    def sweep(self) -> None:
+        garbage.sweep(self.database, self.store, now())
+
+    async def _rehearse_heartbeats(self) -> None:
+        """Go the way that a heartbeat goes, to learn whether one would be answered now."""
+
+        def touch_database() -> None:
+            with self.database.recording():
+                self._answered_at = time.monotonic()
+
+        while True:
+            with suppress(SQLAlchemyError):
+                await self.lanes["heartbeats"].run(touch_database)
+            await asyncio.sleep(self._tick_seconds)
+
     def _schedule(self) -> None:
         with self.database.deciding() as session:
-            messages = tick(session, now(), self.settings.lease_seconds)
+            moment = time.monotonic()
+            unanswered = max(moment - max(self._ticked_at, self._answered_at + 2 * self._tick_seconds), 0)
+            messages, self._ticked_at = tick(session, now(), self.settings.lease_seconds, unanswered), moment
+            faults = isolation.faults(session)
         if messages:
-            with self._outbox_lock:
-                self._outbox += messages
+            with self._unsent_lock:
+                self._unsent |= dict.fromkeys(messages)
             self._sending.wake()
+        if faults:
+            raise ExceptionGroup(f"{faults[0]!r} {' '.join(faults[0].__notes__)}; the other jobs went on", faults)
 
     def _send(self) -> None:
-        with self._outbox_lock:
-            messages, self._outbox = self._outbox, []
-        for message in dict.fromkeys(messages):  # if this fails, a later tick finds them unclaimed
+        with self._unsent_lock:
+            messages, self._unsent = self._unsent, {}
+        # If this fails, a later tick finds them unclaimed.
+        for message in sorted(messages, key=lambda message: message.task != LAUNCH_TASK):
             self.broker.send(message)
-
-    def sweep(self) -> None:
-        with self.database.reading() as session:
-            due = session.execute(select(Garbage.id, Garbage.key).order_by(Garbage.id).limit(100)).all()
-        for number, key in due:
-            self.store.delete(key)
-            with self.database.recording() as session:
-                session.execute(delete(Garbage).where(Garbage.id == number))

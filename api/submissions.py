@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from pydantic_core import to_json
+from sqlalchemy import and_, or_, select, update
 from sqlalchemy.orm import Session
 
 from dalsegno.documents import merge
@@ -22,6 +24,17 @@ from .database import Database
 from .refusals import NotFound
 from .states import move, note
 from .tables import Job, Tag
+
+MAX_SPEC = 256 << 10  # bytes
+
+
+def refuse_if_large(size: int, field: str) -> None:
+    if size > MAX_SPEC:
+        raise SpecError(Problem(field, f"a spec may hold at most {MAX_SPEC >> 10} KiB, and this has {size >> 10:,}"))
+
+
+def size_of(document: Any) -> int:
+    return len(to_json(document))
 
 
 class Examined(NamedTuple):
@@ -94,7 +107,7 @@ def _examine_fork(database: Database, document: dict[str, Any]) -> Examined:
 def _origin_if_visible(location: str) -> Origin | None:
     """The API need not have the nodes' disks. What it cannot see, the worker's check reports."""
     with suppress(OSError, StoreUnavailable):
-        if next(open_store(location).list(), None):
+        if next(open_store(location, patient=False).list(), None):
             return read_origin(location)
     return None
 
@@ -142,8 +155,17 @@ def _columns(resolved: Resolved) -> dict[str, Any]:
 
 
 def take_check(session: Session, job: Job, result: CheckResult) -> None:
-    if job.checked or job.state != "queued":
-        return
+    """It also holds for the jobs with the same paths that were waiting when it was sent."""
+    alike = and_(Job.check_key.is_not(None), Job.check_key == job.check_key, Job.check_sent_at.is_not(None))
+    waiting = and_(Job.state == "queued", ~Job.checked, or_(Job.id == job.id, alike))
+    if result.problems or result.origin:
+        for one in session.scalars(select(Job).where(waiting)).all():
+            _settle_check(session, one, result)
+    else:
+        session.execute(update(Job).where(waiting).values(checked=True, reason=jobs.UNSCHEDULED))
+
+
+def _settle_check(session: Session, job: Job, result: CheckResult) -> None:
     problems = [Problem(one.field, f"{one.message} (seen from node {result.node})") for one in result.problems]
     if result.origin and not problems:
         settled = {field: job.spec[field] for field in ("name", "project", "tags", "resources")}
@@ -159,4 +181,4 @@ def take_check(session: Session, job: Job, result: CheckResult) -> None:
         move(session, job, "failed", "; ".join(map(str, problems)))
         job.error = Error(message=str(job.reason)).model_dump()
     else:
-        job.checked, job.reason = True, "waiting to be scheduled"
+        job.checked, job.reason = True, jobs.UNSCHEDULED

@@ -19,10 +19,10 @@ from dalsegno.schemas import NewSweep
 from . import jobs, submissions
 from .database import Database
 from .refusals import Conflict
-from .submissions import Examined
+from .submissions import Examined, size_of
 from .tables import Job, new_id
 
-MOST_RUNS = 1000
+MOST_RUNS, MOST_BYTES = 1000, 32 << 20
 
 
 def tag_for(body: NewSweep, owner: str, key: str | None) -> str:
@@ -34,6 +34,11 @@ def expand(body: NewSweep, tag: str) -> list[dict[str, Any]]:
     """Each combination's spec, tagged, and named for what sets it apart."""
     if (size := math.prod(map(len, body.grid.values()))) > MOST_RUNS:
         raise SpecError(Problem("grid", f"it makes {size:,} runs, and a sweep may have {MOST_RUNS:,}"))
+    largest = size_of(body.spec) + sum(max(map(size_of, values)) for values in body.grid.values())
+    submissions.refuse_if_large(largest, "spec")
+    if size * largest > MOST_BYTES:
+        limit = f"the specs of a sweep may hold {MOST_BYTES >> 20} MiB together"
+        raise SpecError(Problem("grid", f"it makes {size:,} specs of {largest >> 10} KiB, and {limit}"))
     specs = []
     for values in product(*body.grid.values()):
         spec, words = copy.deepcopy(body.spec), []

@@ -19,6 +19,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -113,6 +114,15 @@ class Node(Base):
     draining: Mapped[bool] = mapped_column(default=False)
     renewed: Mapped[float]  # on the clock above
     seen_at: Mapped[datetime]
+    home: Mapped[str | None]  # see `protocol.Registration`
+    notice: Mapped[str | None]  # what its worker found wrong with it
+    unanswered_since: Mapped[float | None]  # when it was sent a message that it has not acted on, on the same clock
+    pinged_at: Mapped[datetime | None]
+    is_unreachable: Mapped[bool] = mapped_column(default=False, server_default=false())  # through the broker
+
+    @property
+    def takes_jobs(self) -> bool:
+        return self.state == "ready" and not self.draining and not self.is_unreachable
 
 
 class Job(Base):
@@ -139,6 +149,7 @@ class Job(Base):
     error: Mapped[dict[str, Any] | None]
     failures: Mapped[int] = mapped_column(default=0)  # since the last checkpoint
     checked: Mapped[bool]  # a worker has found its paths
+    check_key: Mapped[str | None] = mapped_column(index=True)  # jobs with the same share one check
     check_sent_at: Mapped[datetime | None]
     created_at: Mapped[datetime]
     queued_at: Mapped[datetime]  # its place in the queue, which a fault or a preemption does not cost it
@@ -242,7 +253,8 @@ class Placement(Base):
     devices: Mapped[list[Any]]
     sent_at: Mapped[datetime | None]
     boot: Mapped[str | None]  # of the worker that claimed it
-    renewed: Mapped[float | None]  # its lease, on the clock above
+    renewed: Mapped[float | None]  # its lease, on the clock above; until it is claimed, when it was first sent
+    progressed: Mapped[float | None]  # when its ranks last made progress, on the same clock
     outcome: Mapped[dict[str, Any] | None]
     received: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)  # records so far, by stream
     released: Mapped[bool] = mapped_column(default=False)  # the node has none of its processes
@@ -426,3 +438,5 @@ class Garbage(Base):
     __tablename__ = "garbage"
     id: Mapped[int] = mapped_column(Serial, primary_key=True)
     key: Mapped[str]
+    error: Mapped[str | None]  # of the last try
+    not_before: Mapped[datetime | None]

@@ -13,6 +13,7 @@ from dalsegno.store import Store
 
 from . import checkpoints, evaluations, sparklines, tables
 from .goodput import goodput
+from .leases import UNREACHABLE
 
 _AS_STORED = (
     *("name", "method", "project", "notes", "forked_from", "requested", "step", "total_steps", "latest", "scores"),
@@ -175,6 +176,7 @@ def node(row: tables.Node, holders: dict[tuple[str, str, int], str]) -> schemas.
             for index in range(count)
         ],
         seen_at=row.seen_at,
+        problems=[*filter(None, [row.notice]), *[f"it {UNREACHABLE}"] * row.is_unreachable],
     )
 
 

@@ -10,11 +10,13 @@ import base64
 import hmac
 import json
 import secrets
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Row, select
 from sqlalchemy.orm import Session
 
 from dalsegno.journal import Check, verdict_of
@@ -58,27 +60,47 @@ def _announce(session: Session, event: WebhookEvent, data: dict[str, Any]) -> No
             session.add(Delivery(id=f"msg_{secrets.token_hex(16)}", webhook_id=webhook.id, body=body, due_at=moment))
 
 
-def deliver(database: Database, moment: datetime) -> None:
-    """Send what is due."""
-    due = (
-        select(Delivery, Webhook)
-        .join(Webhook)
-        .where(Delivery.due_at <= moment)
-        .order_by(Delivery.due_at)
-        .limit(AT_ONCE)
-    )
-    while True:
-        with database.reading() as session:
-            if not session.execute(due).first():
-                return
-        with database.deciding() as session:
-            claimed = session.execute(due).all()
+class Outbox:
+    """Each receiver is served by a thread of its own, so one that does not answer delays only itself."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._turn = threading.Lock()  # so that all of them take one connection between them
+        self._sending: dict[str, Future[None]] = {}  # by webhook
+
+    def send_due(self, moment: datetime | None = None) -> list[Future[None]]:
+        """Begin on what is due, and raise what has gone wrong since the last call."""
+        moment = moment or now()
+        finished = [self._sending.pop(name) for name, sending in list(self._sending.items()) if sending.done()]
+        with self._database.reading() as session:
+            due = set(session.scalars(select(Delivery.webhook_id).where(Delivery.due_at <= moment).distinct()))
+        for webhook_id in due - self._sending.keys():
+            sending = self._sending[webhook_id] = Future()
+            threading.Thread(target=self._serve, args=(webhook_id, moment, sending), daemon=True).start()
+        for sending in finished:
+            sending.result()
+        return list(self._sending.values())
+
+    def _serve(self, webhook_id: str, moment: datetime, sending: Future[None]) -> None:
+        try:
+            began = now()
+            with ThreadPoolExecutor(AT_ONCE) as threads:
+                while claimed := self._claim(webhook_id, moment + (now() - began)):
+                    errors = list(threads.map(lambda row: _post(*row), claimed))
+                    with self._turn, self._database.deciding() as session:
+                        for (delivery, _), error in zip(claimed, errors, strict=True):
+                            _record(session, delivery.id, error, moment + (now() - began))
+            sending.set_result(None)
+        except Exception as error:
+            sending.set_exception(error)
+
+    def _claim(self, webhook_id: str, moment: datetime) -> Sequence[Row[Delivery, Webhook]]:
+        due = select(Delivery, Webhook).join(Webhook).where(Webhook.id == webhook_id, Delivery.due_at <= moment)
+        with self._turn, self._database.deciding() as session:
+            claimed = session.execute(due.order_by(Delivery.due_at).limit(AT_ONCE)).all()
             for delivery, _ in claimed:  # no other replica takes it meanwhile, and one does if this one dies
                 delivery.due_at = moment + timedelta(seconds=4 * TIMEOUT)
-        with ThreadPoolExecutor(AT_ONCE) as threads:
-            for (delivery, _), error in zip(claimed, threads.map(lambda row: _post(*row), claimed), strict=True):
-                with database.deciding() as session:
-                    _record(session, delivery.id, error, moment)
+        return claimed
 
 
 def _post(delivery: Delivery, webhook: Webhook) -> str | None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
-from .journal import Failed, JobKind, Profiled, ProfileRequest, Record, Rendered
+from .journal import Failed, JobKind, Profiled, ProfileRequest, Record, Rendered, as_record
 from .schemas import CheckpointFile, FieldMessage
 
-LAUNCH_TASK, CHECK_TASK = "dalsegno.launch", "dalsegno.check"
+LAUNCH_TASK, CHECK_TASK, PING_TASK = "dalsegno.launch", "dalsegno.check", "dalsegno.ping"
 STORE_MARKER = "probes/marker"  # written by the API, so that a node can tell that it has the same store
 NODE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.\-]{0,99}$"
 
@@ -30,6 +30,8 @@ class Registration(Sender):
     gpu_model: str | None = None
     gpu_gb: float = 0  # of the smallest; 0 is unknown
     memory_gb: float = 0
+    home: str | None = None  # the same for two workers only if they cannot both be alive
+    notice: str | None = None  # what is wrong with its devices
 
 
 class Welcome(BaseModel):
@@ -42,11 +44,14 @@ class Heartbeat(Sender):
     supervising: list[str] = []  # only these leases are renewed
     gone: list[str] = []  # attempts that it was told to drop, and of which no process is left
     state: Literal["ready", "leaving", "offline"] = "ready"
+    idle: dict[str, float] = {}  # for attempts on several nodes, the seconds since a rank here made progress
 
 
 class Orders(BaseModel):
     orders: dict[str, Order]
     profiles: dict[str, ProfileRequest] = {}  # by attempt, as the orders are
+    peers_idle: dict[str, float] = {}  # the least `idle` of an attempt's other nodes
+    leave: str | None = None  # why the worker must save its jobs and exit
 
 
 class Claim(Sender):
@@ -97,9 +102,39 @@ class Chunk(BaseModel):
     first: int  # the first record's number
     records: list[Record]
 
+    @field_validator("records", mode="wrap")
+    @classmethod
+    def _spare_the_valid(cls, records: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(records)
+        except ValidationError:
+            if not isinstance(records, list):
+                raise
+            return [as_record(record) for record in records]
+
 
 class Shipment(Sender):
     chunks: list[Chunk]
+
+
+class Receipt(BaseModel):
+    """What the database holds. After a restore from a backup that is less than what was shipped."""
+
+    received: dict[str, int]  # records, by stream
+    uncommitted: list[int] = []  # the steps of announced checkpoints; told only for a shipment with no chunks
+
+
+class Missing(Sender):
+    """A file of a checkpoint that this node does not find in the store."""
+
+    checkpoint_id: str
+    path: str
+
+
+class Whereabouts(BaseModel):
+    """How the API sees a missing file. It is `lost` only if the store that lacks it is plainly the right one."""
+
+    file: Literal["present", "lost", "unknown"]
 
 
 class Part(Sender):

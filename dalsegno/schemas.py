@@ -226,6 +226,7 @@ class Lineage(BaseModel):
     parent: str | None  # its `init_from`: a checkpoint's id, or a location
     data_fingerprint: str
     versions: dict[str, str]
+    digests: dict[str, str] = {}  # of the source that trained it
 
 
 class NewCheckpoint(BaseModel, extra="forbid"):
@@ -360,6 +361,7 @@ class Node(BaseModel):
     gpu_model: str | None
     devices: list[Device]
     seen_at: datetime
+    problems: list[str] = []
 
 
 class Queued(BaseModel):
@@ -439,6 +441,16 @@ class Readiness(BaseModel):
     database: str
     broker: str
     store: str
+
+
+class Chore(BaseModel):
+    """Work that a replica of the API repeats in the background."""
+
+    name: str
+    is_failing: bool = False
+    failures: int = 0  # since the replica started
+    error: str | None = None  # of the last of them
+    failed_at: datetime | None = None
 
 
 class Probe(Job):

@@ -19,6 +19,7 @@ from dalsegno.errors import ApiError, DalSegnoError
 from dalsegno.settings import Settings
 
 from . import checks, devices
+from .addresses import LOOPBACK, own_address
 from .forkserver import ForkServer
 from .keeper import kill_until_gone, marked
 from .link import GaveUp, Link, patiently
@@ -37,9 +38,10 @@ class Agent:
         self._settings, self._folder = settings, settings.home / "nodes" / name
         self._attempts = self._folder / "attempts"
         self._link = Link(name, *settings.connection())
-        self._gpus = devices.discover()
-        self._slots = slots if slots is not None else 0 if self._gpus else DEFAULT_SLOTS
-        self._address = address or _own_address()
+        self._gpus, self._gpu_problems = devices.discover()
+        self._slots = slots if slots is not None else 0 if self._gpus or self._gpu_problems else DEFAULT_SLOTS
+        self._given_address, self._address = address, LOOPBACK
+        self._dismissal: str | None = None
         self._supervisors: dict[str, Supervisor] = {}
         self._checking: set[str] = set()
         self._lock, self._wake = threading.Lock(), threading.Event()
@@ -70,7 +72,10 @@ class Agent:
         shared = {"store_url": welcome.store_url, "data_roots": welcome.data_roots}
         settings = self._settings.model_copy(update={k: v for k, v in shared.items() if not self._settings.is_given(k)})
         self._host = Host(settings, self._link, self._attempts, self._address, self._gpus, forks)
-        celery = consume(settings.broker_url, self._link.node, self._launch, self._check)
+        tasks = {protocol.LAUNCH_TASK: self._launch, protocol.CHECK_TASK: self._check, protocol.PING_TASK: self._pong}
+        celery = consume(settings.broker_url, self._link.node, tasks)
+        for problem in self._gpu_problems:
+            log.warning(problem)
         log.info("node %s is ready, with %d GPUs and %d CPU slots", self._link.node, len(self._gpus), self._slots)
         self.is_registered.set()
 
@@ -86,6 +91,8 @@ class Agent:
             if is_leaving and not supervisors:
                 if not celery.is_alive():
                     raise DalSegnoError("the worker has lost its broker for good; check DALSEGNO_BROKER_URL")
+                if self._dismissal:
+                    raise DalSegnoError(f"{self._dismissal}. Its jobs have been saved; give it a new DALSEGNO_TOKEN")
                 return
             if supervisors:
                 busy_at = time.monotonic()
@@ -94,7 +101,12 @@ class Agent:
             self._wake.wait(min(1.0, welcome.lease_seconds / 8))
 
     def _register(self) -> protocol.Welcome:
+        self._address = self._given_address or own_address(str(self._settings.connection()[0]))
         about = {"address": self._address, "slots": self._slots, "gpus": len(self._gpus)}
+        # A worker holds this folder's lock while it lives, so one with the same folder is its successor.
+        folder = self._folder.stat()
+        about["home"] = f"{socket.gethostname()} {psutil.boot_time():.0f} {folder.st_dev} {folder.st_ino}"
+        about["notice"] = "; ".join(self._gpu_problems) or None
         about["gpu_gb"] = min((gpu.gb for gpu in self._gpus), default=0)
         about["memory_gb"] = psutil.virtual_memory().total / 1e9
         model = self._gpus[0].model if self._gpus else None
@@ -106,9 +118,19 @@ class Agent:
     def _beat(self, supervisors: dict[str, Supervisor], gone: list[str], is_leaving: bool, lease: float) -> list[str]:
         """Send a heartbeat and hand on its orders. Returns the attempts to report as gone with the next."""
         state = "ready" if not is_leaving else "leaving" if supervisors else "offline"
+        watches = {
+            attempt_id: one.watch for attempt_id, one in supervisors.items() if one.watch and one.watch.has_peers
+        }
+        idle = {attempt_id: watch.idle_seconds for attempt_id, watch in watches.items()}
         try:
             reply = self._link.send(
-                "heartbeat", protocol.Heartbeat, lease / 2, supervising=[*supervisors], gone=gone, state=state
+                "heartbeat",
+                protocol.Heartbeat,
+                lease / 2,
+                supervising=[*supervisors],
+                gone=gone,
+                state=state,
+                idle=idle,
             )
         except ApiError as error:
             if error.status == 404:  # an admin forgot this node while it was cut off
@@ -124,6 +146,11 @@ class Agent:
             (self._folder / "heartbeat").touch()  # for health checks
         told = protocol.Orders.model_validate_json(reply)
         orders = told.orders
+        for attempt_id in told.peers_idle.keys() & watches:
+            watches[attempt_id].peers_idle_seconds = told.peers_idle[attempt_id]
+        if told.leave and not self._dismissal:
+            self._dismissal = told.leave
+            self.leave()
         with self._lock:
             for attempt_id in told.profiles.keys() & self._supervisors:
                 self._supervisors[attempt_id].profile(told.profiles[attempt_id])
@@ -165,9 +192,6 @@ class Agent:
             self._checking.add(job_id)
             threading.Thread(target=check, name=job_id, daemon=True).start()
 
-
-def _own_address() -> str:
-    try:
-        return socket.gethostbyname(socket.gethostname())
-    except OSError:
-        return "127.0.0.1"
+    def _pong(self, _: str) -> None:
+        with suppress(ApiError):  # it is asked again
+            self._link.send("pong", timeout=5)

@@ -19,15 +19,33 @@ class Gpu(NamedTuple):
     handle: Any
 
 
-def discover() -> list[Gpu]:
-    """Those that `CUDA_VISIBLE_DEVICES` leaves visible; none if there is no driver."""
+class Found(NamedTuple):
+    gpus: list[Gpu]
+    problems: list[str]  # with GPUs that the node has, and cannot offer
+
+
+def discover() -> Found:
+    """Those that `CUDA_VISIBLE_DEVICES` leaves visible and that work; none if there is no driver."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     try:
         pynvml.nvmlInit()
-        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-        gpus = list(map(_describe, handles))
-    except pynvml.NVMLError:
-        return []
-    return visible(gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError as error:
+        has_none = listed == "" or error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
+        return Found([], [] if has_none else [f"NVIDIA's driver is installed and does not work ({error})"])
+    gpus, errors = [], {}
+    for index in range(count):
+        try:
+            gpus.append(_describe(pynvml.nvmlDeviceGetHandleByIndex(index)))
+        except pynvml.NVMLError as error:
+            gpus.append(Gpu(f"broken-{index}", "", 0, None))  # which keeps the others' numbers
+            errors[gpus[-1].uuid] = f"GPU {index} cannot be opened ({error}), and is left out"
+    allowed = visible(gpus, listed)
+    # A UUID that names nothing may be that of a broken GPU.
+    suspects = gpus if listed and "GPU-" in listed and len(allowed) <= listed.count(",") else allowed
+    return Found(
+        [gpu for gpu in allowed if gpu.uuid not in errors], [errors[gpu.uuid] for gpu in suspects if gpu.uuid in errors]
+    )
 
 
 def _describe(handle: Any) -> Gpu:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from dalsegno.broker import is_embedded, make_app, node_queue
-from dalsegno.protocol import CHECK_TASK, LAUNCH_TASK
 
 
 def open_queue(broker_url: str, node: str) -> None:
@@ -17,19 +16,17 @@ def open_queue(broker_url: str, node: str) -> None:
             connection.channel().queue_declare(node_queue(node))
 
 
-def consume(
-    broker_url: str, node: str, launch: Callable[[str], None], check: Callable[[str], None]
-) -> threading.Thread:
+def consume(broker_url: str, node: str, tasks: Mapping[str, Callable[[str], None]]) -> threading.Thread:
     """Work off the node's own queue, in a thread that leaves signals to the agent."""
     app = make_app(broker_url)
 
-    @app.task(name=LAUNCH_TASK, shared=False)
-    def launch_attempt(attempt_id: str) -> None:
-        launch(attempt_id)
+    def offer(name: str) -> None:
+        @app.task(name=name, shared=False)
+        def hand_on(subject: str) -> None:
+            tasks[name](subject)
 
-    @app.task(name=CHECK_TASK, shared=False)
-    def check_paths(job_id: str) -> None:
-        check(job_id)
+    for name in tasks:
+        offer(name)
 
     def work() -> None:
         app.set_current()  # in this thread, where Celery looks its tasks up

@@ -16,11 +16,13 @@ import psutil
 from dalsegno.journal import Workspace
 from dalsegno.protocol import Launch
 
+from .addresses import LOOPBACK, interface_of
 from .devices import Gpu
 from .forkserver import ForkServer
 from .keeper import kill_until_gone, marked
 
 KILLED = 128 + signal.SIGKILL
+LONGEST_RENDEZVOUS = 7 * 86_400  # seconds
 
 
 def free_port() -> int:
@@ -34,10 +36,6 @@ def launcher_log(workspace: Workspace) -> Path:
 
 def local_ranks(launch: Launch) -> range:
     return range(launch.node_rank * len(launch.devices), (launch.node_rank + 1) * len(launch.devices))
-
-
-def _interface(address: str) -> str | None:
-    return next((name for name, own in psutil.net_if_addrs().items() if address in (one.address for one in own)), None)
 
 
 def _signal_main_thread(process: psutil.Process, number: int) -> None:
@@ -55,7 +53,7 @@ def environment(launch: Launch, gpus: Sequence[Gpu], address: str) -> dict[str, 
         "OMP_NUM_THREADS": str(launch.spec.get("train", {}).get("threads", 1)),
     }
     # Left alone, gloo listens wherever the host's name resolves to, which other nodes may not reach.
-    if interface := _interface(address if launch.nodes > 1 else "127.0.0.1"):
+    if interface := interface_of(address if launch.nodes > 1 else LOOPBACK):
         variables["GLOO_SOCKET_IFNAME"] = os.environ.get("GLOO_SOCKET_IFNAME", interface)
     return variables
 
@@ -70,7 +68,7 @@ class Torchrun:
             f"--nproc-per-node={len(launch.devices)}",
             f"--master-addr={launch.master_address}",
             f"--master-port={launch.master_port}",
-            f"--rdzv-conf=timeout={int(launch.start_seconds)}",
+            f"--rdzv-conf=timeout={int(min(launch.start_seconds, LONGEST_RENDEZVOUS))}",
             f"--log-dir={workspace.root / 'torchrun'}",
             "--max-restarts=0",
             str(workspace.root),

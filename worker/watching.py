@@ -51,6 +51,12 @@ class Watch:
         self._is_underway = False
         self._pulse, self._pulsed_at = 0, time.monotonic()
         self._deadline: float | None = None
+        # As the API last said. Ranks here may be waiting for a node that renders or prepares, which is no stall.
+        self.has_peers, self.peers_idle_seconds = launch.nodes > 1, 0.0
+
+    @property
+    def idle_seconds(self) -> float:
+        return time.monotonic() - self._pulsed_at
 
     def is_over(self) -> bool:
         # Processes are looked at before journals, so whatever a dead one wrote is in by the time it is judged.
@@ -110,7 +116,7 @@ class Watch:
             self._pulse, self._pulsed_at = pulse, time.monotonic()
         option = "stall_seconds" if self._is_underway else "start_seconds"
         allowed = getattr(self._launch, option)
-        if time.monotonic() - self._pulsed_at <= allowed:
+        if self.idle_seconds <= allowed or (self.has_peers and self.peers_idle_seconds <= allowed):
             return False
         message = f"stalled: no progress for {allowed:g} s (resources.{option}); the ranks' stacks are in the log"
         self._finding = Failed(cause="crash", message=message)

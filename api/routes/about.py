@@ -18,9 +18,10 @@ from dalsegno.spec import METHODS, spec_class
 from .. import auth
 from ..refusals import NotFound
 from ..tables import Clock
-from .inputs import VIEWER, Secret, TheService
+from .inputs import ADMIN, VIEWER, Secret, TheService
+from .lanes import LaneRoute, lane
 
-router = APIRouter(tags=["about"])
+router = APIRouter(tags=["about"], route_class=LaneRoute)
 log = logging.getLogger("dalsegno.api")
 
 
@@ -30,6 +31,7 @@ async def health() -> dict[str, str]:
 
 
 @router.get("/readyz")
+@lane("store")
 def readiness(service: TheService, response: Response) -> schemas.Readiness:
     """503 only without the database. While the broker or the store is down, workers must still reach the API."""
 
@@ -56,6 +58,12 @@ def openapi(request: Request) -> dict[str, Any]:
 @router.get("/metrics", dependencies=[VIEWER], response_class=PlainTextResponse)
 def prometheus_metrics(request: Request) -> Response:
     return Response(generate_latest(request.app.state.monitor.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/chores", dependencies=[ADMIN])
+def list_chores(service: TheService) -> schemas.Page[schemas.Chore]:
+    """How the background work of the replica that answers is going."""
+    return schemas.Page(items=[chore.health for chore in service.chores])
 
 
 @router.get("/me")

@@ -18,8 +18,9 @@ from ..service import Service
 from ..tables import Alias, AliasMove, Checkpoint
 from .downloads import Range, download
 from .inputs import MEMBER, VIEWER, Member, Paging, TheService
+from .lanes import LaneRoute, lane
 
-router = APIRouter(tags=["checkpoints"], dependencies=[VIEWER])
+router = APIRouter(tags=["checkpoints"], dependencies=[VIEWER], route_class=LaneRoute)
 AliasName = Annotated[str, Path(pattern=r"^@?\w[\w.\-]*$", max_length=100)]
 
 
@@ -32,6 +33,7 @@ def list_checkpoints(service: TheService, run_id: str, paging: Paging) -> schema
 
 
 @router.post("/checkpoints", status_code=201, dependencies=[MEMBER])
+@lane("store")
 def register_checkpoint(service: TheService, body: schemas.NewCheckpoint, response: Response) -> schemas.Checkpoint:
     inspected = registration.inspect(body, service.settings.data_roots)
     with service.database.deciding() as session:
@@ -47,11 +49,12 @@ def get_checkpoint(service: TheService, ref: str) -> schemas.Checkpoint:
 
 
 @router.get("/checkpoints/{ref}/files/{path:path}")
+@lane("store")
 def get_checkpoint_file(service: TheService, ref: str, path: str, range: Range = None) -> StreamingResponse:
     with service.database.reading() as session:
         stored = checkpoints.stored(checkpoints.find(session, ref))
     key = next((file.key for file in stored.files if file.path == path), None)
-    store = open_store(stored.origin) if stored.origin else service.store
+    store = open_store(stored.origin, patient=False) if stored.origin else service.store
     if key is None or (stored.origin and not within(store.uri(key), service.settings.data_roots)):
         raise NotFound(f"checkpoint {ref} has no file '{path}'")
     return download(store, key, "application/octet-stream", range)

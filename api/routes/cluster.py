@@ -7,16 +7,19 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dalsegno import schemas
+from dalsegno.errors import DalSegnoError
 from dalsegno.protocol import STORE_MARKER
 from dalsegno.spec.sections import Resources
+from dalsegno.store import Store
 
 from .. import controls, jobs, leases, views
 from ..placing import BRIEF
 from ..refusals import Conflict, NotFound
-from ..tables import Attempt, Event, Hold, Job, Node
+from ..tables import Attempt, Event, Hold, Job, Node, new_id
 from .inputs import ADMIN, VIEWER, Admin, Paging, TheService
+from .lanes import LaneRoute, lane
 
-router = APIRouter(tags=["cluster"], dependencies=[VIEWER])
+router = APIRouter(tags=["cluster"], dependencies=[VIEWER], route_class=LaneRoute)
 
 
 def _find(session: Session, name: str) -> Node:
@@ -73,22 +76,31 @@ def forget_node(service: TheService, name: str) -> None:
         leases.forget(session, _find(session, name))
 
 
+def _try_the_store(store: Store) -> None:
+    scratch, doing = f"probes/{new_id('x')}", "write to"
+    try:
+        for key in (STORE_MARKER, f"{scratch}/empty"):
+            store.write(key, b"")
+        doing = "delete from"
+        store.delete(scratch)
+    except (OSError, DalSegnoError) as error:
+        raise Conflict(f"the API cannot {doing} the store: {error}") from None
+
+
 @router.post("/probes", status_code=201)
+@lane("store")
 def start_probe(service: TheService, who: Admin) -> schemas.Probe:
     """Queue a job on the ready nodes with a free device, GPUs if any, that checks each and runs an all-reduce."""
-    try:
-        service.store.write(STORE_MARKER, b"")
-    except OSError as error:
-        raise Conflict(f"the API cannot write to the store: {error}") from None
+    _try_the_store(service.store)
     with service.deciding() as session:
         holders = _holders(session)
-        ready = [
-            views.node(node, holders) for node in session.scalars(select(Node).filter_by(state="ready", draining=False))
-        ]
+        ready = [views.node(node, holders) for node in session.scalars(select(Node)) if node.takes_jobs]
         for kind in ("cuda", "cpu"):
-            free = [sum(one.kind == kind and not one.job_id for one in node.devices) for node in ready]
-            if nodes := sum(count > 0 for count in free):
-                shape = {"nodes": nodes, "processes_per_node": min(max(free), 2) if nodes == 1 else 1, "device": kind}
+            counts = (sum(one.kind == kind and not one.job_id for one in node.devices) for node in ready)
+            if free := [count for count in counts if count]:
+                # Every GPU, since each pair has a link of its own; two ranks show all that CPUs can get wrong.
+                each = min(*free, 256 if kind == "cuda" else 2)
+                shape = {"nodes": len(free), "processes_per_node": each, "device": kind}
                 resources = Resources.model_validate(
                     shape | {"priority": -1000, "max_retries": 0, "start_seconds": 120}
                 )

@@ -13,6 +13,7 @@ from fastapi.responses import StreamingResponse
 from dalsegno.store import Store
 
 from ..refusals import NotFound
+from .lanes import piece_by_piece
 
 Range = Annotated[str | None, Header(description="One range of bytes, such as `bytes=0-1023`.")]
 
@@ -29,7 +30,7 @@ def download(store: Store, key: str, media_type: str, wanted: str | None) -> Str
     headers["Content-Length"] = str(len(part) if part else size)
     if part:
         headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{size}"
-    return StreamingResponse(chain([first], chunks), 206 if part else 200, headers, media_type)
+    return StreamingResponse(piece_by_piece("store", chain([first], chunks)), 206 if part else 200, headers, media_type)
 
 
 def _part(wanted: str | None, size: int) -> range | None:

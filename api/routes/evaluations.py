@@ -14,8 +14,9 @@ from ..refusals import NotFound
 from ..tables import Attempt, Job
 from .downloads import Range, download
 from .inputs import VIEWER, IdempotencyKey, Member, Paging, TheService
+from .lanes import LaneRoute, lane
 
-router = APIRouter(prefix="/evaluations", tags=["evaluations"], dependencies=[VIEWER])
+router = APIRouter(prefix="/evaluations", tags=["evaluations"], dependencies=[VIEWER], route_class=LaneRoute)
 
 
 @router.post("", status_code=201)
@@ -58,6 +59,7 @@ def cancel_evaluation(service: TheService, who: Member, evaluation_id: str) -> s
 
 
 @router.get("/{evaluation_id}/samples/{name}")
+@lane("store")
 def get_sample(service: TheService, evaluation_id: str, name: str, range: Range = None) -> StreamingResponse:
     with service.database.reading() as session:
         job = jobs.find(session, "evaluation", evaluation_id)

@@ -14,9 +14,10 @@ from dalsegno.journal import JobKind
 from .. import jobs, metrics, views
 from ..tables import Event, LogLine
 from .inputs import MEMBER, VIEWER, Paging, TheService, whole_number
-from .replies import encoded
+from .lanes import LaneRoute
+from .replies import encoded, streamed
 
-router = APIRouter(dependencies=[VIEWER])
+router = APIRouter(dependencies=[VIEWER], route_class=LaneRoute)
 MOST_POINTS = 1_000_000
 Bounded = Annotated[int | None, Query(ge=0, le=2**53)]
 
@@ -35,7 +36,7 @@ def get_metrics(
     first, last = from_step or 0, metrics.LAST_STEP if to_step is None else to_step
     since = whole_number(cursor) if cursor else None
     with service.database.reading() as session:
-        return encoded(metrics.read(session, run_id, wanted, first, last, max_points, since), exclude_none=True)
+        return streamed(metrics.read(session, run_id, wanted, first, last, max_points, since).as_json())
 
 
 @router.post("/runs/{run_id}/metrics", tags=["runs"], dependencies=[MEMBER], response_model=schemas.Written)
@@ -54,7 +55,9 @@ def add_metrics(service: TheService, run_id: str, body: schemas.NewMetrics) -> R
 def _add_logs_and_events(kind: JobKind) -> None:
     collection = schemas.COLLECTIONS[kind]
 
-    @router.get(f"/{collection}/{{job_id}}/logs", tags=[collection], name=f"get_{kind}_logs")
+    lines = schemas.Page[schemas.LogLine]
+
+    @router.get(f"/{collection}/{{job_id}}/logs", tags=[collection], name=f"get_{kind}_logs", response_model=lines)
     def logs(
         service: TheService,
         job_id: str,
@@ -62,12 +65,16 @@ def _add_logs_and_events(kind: JobKind) -> None:
         attempt: Bounded = None,
         rank: Bounded = None,
         newest_first: bool = False,
-    ) -> schemas.Page[schemas.LogLine]:
+    ) -> Response:
         equal = {"job_id": job_id, "attempt": attempt, "rank": rank}
         query = select(LogLine).filter_by(**{column: value for column, value in equal.items() if value is not None})
         with service.database.reading() as session:
             jobs.find(session, kind, job_id)
-            return paging.page(session, query, LogLine.id, views.log_line, newest_first=newest_first)
+            return streamed(
+                paging.in_pieces(
+                    lambda part: part.page(session, query, LogLine.id, views.log_line, newest_first=newest_first)
+                )
+            )
 
     @router.get(f"/{collection}/{{job_id}}/events", tags=[collection], name=f"get_{kind}_events")
     def events(service: TheService, job_id: str, paging: Paging) -> schemas.Page[schemas.Event]:

@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Header, Path, Query, Request
-from fastapi.concurrency import run_in_threadpool
 from fastapi.openapi.models import HTTPBearer
 from fastapi.security.base import SecurityBase
 from fastapi.security.utils import get_authorization_scheme_param
+from pydantic_core import to_json
 from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from dalsegno.errors import Problem, SpecError
 from dalsegno.schemas import Page, Role
 
-from .. import auth
+from .. import auth, capacity
 from ..refusals import Forbidden
 from ..service import Service
 
 Item = TypeVar("Item")
 COOKIE = "dalsegno_token"
+ROWS_AT_ONCE = 250
 
 
 async def _service(request: Request) -> Service:
@@ -56,9 +58,14 @@ class _Holder(SecurityBase):
 
     async def __call__(self, request: Request) -> str:
         if not hasattr(request.state, "caller"):  # a route may ask for several roles
-            callers, secret = (await _service(request)).callers, await _secret(request)
-            request.state.caller = callers.recall(secret) or await run_in_threadpool(callers.look_up, secret)
+            service, secret = await _service(request), await _secret(request)
+            request.state.caller = service.callers.recall(secret) or await self._look_up(service, secret)
         return auth.permit(request.state.caller, self._role).name
+
+    async def _look_up(self, service: Service, secret: str | None) -> auth.Holder:
+        if self._role == "worker":
+            return await service.lanes["heartbeats"].run(partial(service.callers.look_up, secret))
+        return await service.lanes["tokens"].run(partial(service.callers.look_up, secret), patience=capacity.PATIENCE)
 
 
 VIEWER, MEMBER = Depends(_Holder("viewer")), Depends(_Holder("member"))
@@ -107,6 +114,16 @@ class _Paging:
         items = list(fetch(offset, self.limit + 1))
         more = str(offset + self.limit) if len(items) > self.limit else None
         return Page(items=items[: self.limit], next_cursor=more)
+
+    def in_pieces(self, read: Callable[[_Paging], Page[Any]]) -> Iterator[bytes]:
+        """The page as JSON, read as several shorter ones: for rows that can be large."""
+        cursor, left = self.cursor, self.limit
+        yield b'{"items":['
+        while left:
+            page = read(_Paging(min(left, ROWS_AT_ONCE), cursor))
+            yield b"," * (left < self.limit) + to_json(page.items)[1:-1]
+            cursor, left = page.next_cursor, left - len(page.items) if page.next_cursor else 0
+        yield b'],"next_cursor":%b}' % to_json(cursor)
 
 
 Paging = Annotated[_Paging, Depends()]

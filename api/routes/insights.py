@@ -13,8 +13,9 @@ from ..refusals import NotFound
 from ..tables import Attempt, Profile, Sample
 from .downloads import Range, download
 from .inputs import VIEWER, Member, Paging, StepInPath, TheService
+from .lanes import LaneRoute, lane
 
-router = APIRouter(tags=["runs"], dependencies=[VIEWER])
+router = APIRouter(tags=["runs"], dependencies=[VIEWER], route_class=LaneRoute)
 
 
 @router.get("/runs/{run_id}/samples")
@@ -26,6 +27,7 @@ def list_samples(service: TheService, run_id: str, paging: Paging) -> schemas.Pa
 
 
 @router.get("/runs/{run_id}/samples/{step}/{name}")
+@lane("store")
 def get_run_sample(service: TheService, run_id: str, step: StepInPath, name: str, range: Range = None) -> Response:
     with service.database.reading() as session:
         sample = session.get(Sample, (run_id, step, name))
@@ -58,6 +60,7 @@ def get_profile(service: TheService, run_id: str, profile_id: str) -> schemas.Pr
 
 
 @router.get("/runs/{run_id}/profiles/{profile_id}/files/{name}")
+@lane("store")
 def get_profile_file(service: TheService, run_id: str, profile_id: str, name: str, range: Range = None) -> Response:
     if name not in (file.name for file in get_profile(service, run_id, profile_id).files):
         raise NotFound(f"profile {profile_id} has no file '{name}'")

@@ -10,13 +10,17 @@ from dalsegno import documents, schemas
 from .. import controls, jobs, submissions, views
 from ..tables import Job
 from .inputs import VIEWER, Member, Paging, TheService
+from .lanes import LaneRoute, lane
 
-router = APIRouter(prefix="/preparations", tags=["preparations"], dependencies=[VIEWER])
+router = APIRouter(prefix="/preparations", tags=["preparations"], dependencies=[VIEWER], route_class=LaneRoute)
 
 
 @router.post("", status_code=201)
+@lane("submissions")
 def request_preparation(service: TheService, owner: Member, body: schemas.NewPreparation) -> schemas.Preparation:
-    examined = submissions.examine(service.database, documents.plain(body.spec), service.settings.data_roots)
+    document = documents.plain(body.spec)
+    submissions.refuse_if_large(submissions.size_of(document), "spec")
+    examined = submissions.examine(service.database, document, service.settings.data_roots)
     with service.deciding() as session:
         return views.preparation(submissions.create_preparation(session, body, examined, owner))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Annotated, Any
 
@@ -12,12 +13,13 @@ from dalsegno import documents, schemas
 from dalsegno.errors import DalSegnoError, Problem, SpecError
 
 from .. import controls, jobs, snapshots, standings, submissions, views
+from ..submissions import MAX_SPEC
 from ..tables import Job, Tag
 from .inputs import MEMBER, VIEWER, IdempotencyKey, Member, Paging, TheService
-from .replies import encoded
+from .lanes import LaneRoute, lane
+from .replies import encoded, streamed
 
-router = APIRouter(prefix="/runs", tags=["runs"], dependencies=[VIEWER])
-MAX_SPEC = 256 << 10
+router = APIRouter(prefix="/runs", tags=["runs"], dependencies=[VIEWER], route_class=LaneRoute)
 _SPEC_BODY = {
     "required": True,
     "description": "A run spec; `GET /methods/{name}` has its schema.",
@@ -36,7 +38,7 @@ async def _spec_bytes(request: Request) -> bytes:
     return body
 
 
-def _document(body: Annotated[bytes, Depends(_spec_bytes)]) -> Any:
+def _document(body: bytes) -> Any:
     try:
         text = documents.decode(body, "the spec")
     except DalSegnoError as error:
@@ -45,15 +47,16 @@ def _document(body: Annotated[bytes, Depends(_spec_bytes)]) -> Any:
 
 
 @router.post("", status_code=201, openapi_extra={"requestBody": _SPEC_BODY})
+@lane("submissions")
 def submit_run(
     service: TheService,
     owner: Member,
-    document: Annotated[Any, Depends(_document)],
+    body: Annotated[bytes, Depends(_spec_bytes)],
     response: Response,
     dry_run: bool = False,
     idempotency_key: IdempotencyKey = None,
 ) -> schemas.Run | schemas.DryRun:
-    response.status_code = 200
+    response.status_code, document = 200, _document(body)
     with service.database.reading() as session:
         if not dry_run and (job := jobs.repeated(session, "run", owner, idempotency_key, document)):
             return views.run(job)
@@ -91,9 +94,13 @@ def list_runs(
     with service.database.reading() as session:
         load = partial(snapshots.load, session)
         if not sort:
-            return encoded(paging.by_key(load, query, Job.number, show, newest_first=True))
+            return streamed(paging.in_pieces(lambda part: part.by_key(load, query, Job.number, show, True)))
         query = standings.in_order(session, query, sort)
-        return encoded(paging.by_position(lambda offset, count: map(show, load(query.offset(offset).limit(count)))))
+
+        def fetch(offset: int, count: int) -> Iterable[schemas.Run]:
+            return map(show, load(query.offset(offset).limit(count)))
+
+        return streamed(paging.in_pieces(lambda part: part.by_position(fetch)))
 
 
 @router.post("/cancel")

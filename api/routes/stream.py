@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated
+from typing import IO, Annotated
 
 from fastapi import APIRouter, Header, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel
+from pydantic_core import to_json
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Session
 
 from dalsegno.errors import Problem, SpecError
 from dalsegno.schemas import ENDED
@@ -22,10 +22,12 @@ from dalsegno.schemas import ENDED
 from .. import auth, jobs, metrics, views
 from ..refusals import Refusal
 from ..service import Service
-from ..tables import Event, LogLine
+from ..tables import Event, Job, LogLine
 from .inputs import VIEWER, Secret, TheService
+from .lanes import LaneRoute, serve
+from .replies import read_back, spool
 
-router = APIRouter(tags=["runs"], dependencies=[VIEWER])
+router = APIRouter(tags=["runs"], dependencies=[VIEWER], route_class=LaneRoute)
 POLL_SECONDS, QUIET_SECONDS = 0.5, 15
 ROWS, POINTS = 1000, 1000  # at a time
 
@@ -42,45 +44,51 @@ class _Follower:
     is_behind: bool = False
     is_over: bool = False
 
-    def news(self) -> list[str]:
+    def news(self) -> IO[bytes]:
         """Each call is one snapshot, and asks again whether the token still holds."""
         with self.service.database.reading() as session:
             auth.authorize(session, self.secret, "viewer")
-            run, frames = jobs.find(session, "run", self.run_id), []
-            if run.revision > self.revision:
-                points = metrics.read(session, run.id, None, 0, metrics.LAST_STEP, POINTS, self.revision or None)
-                points.series = {name: series for name, series in points.series.items() if series.steps}
-                self.revision = run.revision
-                frames.append(self._frame("metrics", points, exclude_none=True))
-            lines = select(LogLine).where(LogLine.job_id == run.id, LogLine.id > self.line).order_by(LogLine.id)
-            for line in session.scalars(lines.limit(ROWS)):
-                self.line = line.id
-                frames.append(self._frame("log", views.log_line(line)))
-            events = select(Event).where(Event.job_id == run.id, Event.id > self.event).order_by(Event.id)
-            for event in session.scalars(events.limit(ROWS)):
-                self.event = event.id
-                frames.append(self._frame("event", views.event(event)))
-            self.is_behind = len(frames) >= ROWS
-            self.is_over = run.state in ENDED and not self.is_behind
-            if (shown := (run.state, run.reason, run.requested, run.step)) != self.shown or self.is_over:
-                self.shown = shown
-                frames.append(self._frame("end" if self.is_over else "run", views.run(run, in_list=True)))
-        return frames
+            return spool(self._frames(session, jobs.find(session, "run", self.run_id)))
 
-    def _frame(self, kind: str, body: BaseModel, exclude_none: bool = False) -> str:
-        data = body.model_dump_json(exclude_none=exclude_none)
-        return f"id: {self.revision}-{self.line}-{self.event}\nevent: {kind}\ndata: {data}\n\n"
+    def _frames(self, session: Session, run: Job) -> Iterator[bytes]:
+        if run.revision > self.revision:
+            points = metrics.read(session, run.id, None, 0, metrics.LAST_STEP, POINTS, self.revision or None)
+            points = points._replace(series=((name, one) for name, one in points.series if len(one["steps"])))
+            self.revision = run.revision
+            yield from self._frame("metrics", points.as_json())
+        lines = select(LogLine).where(LogLine.job_id == run.id, LogLine.id > self.line).order_by(LogLine.id)
+        for line in (new_lines := session.scalars(lines.limit(ROWS)).all()):
+            self.line = line.id
+            yield from self._frame("log", [to_json(views.log_line(line))])
+        events = select(Event).where(Event.job_id == run.id, Event.id > self.event).order_by(Event.id)
+        for event in (new_events := session.scalars(events.limit(ROWS)).all()):
+            self.event = event.id
+            yield from self._frame("event", [to_json(views.event(event))])
+        self.is_behind = ROWS in (len(new_lines), len(new_events))
+        self.is_over = run.state in ENDED and not self.is_behind
+        if (shown := (run.state, run.reason, run.requested, run.step)) != self.shown or self.is_over:
+            self.shown = shown
+            yield from self._frame("end" if self.is_over else "run", [to_json(views.run(run, in_list=True))])
 
-    async def frames(self, first: list[str]) -> AsyncIterator[str]:
-        yield "".join(first)
+    def _frame(self, kind: str, data: Iterable[bytes]) -> Iterator[bytes]:
+        yield f"id: {self.revision}-{self.line}-{self.event}\nevent: {kind}\ndata: ".encode()
+        yield from data
+        yield b"\n\n"
+
+    async def follow(self, news: IO[bytes]) -> AsyncIterator[bytes]:
         quiet = 0.0
         with suppress(Refusal, SQLAlchemyError):  # the client comes back, and then hears why
-            while not self.is_over:
-                await asyncio.sleep(0 if self.is_behind else POLL_SECONDS)
-                news, quiet = await run_in_threadpool(self.news), quiet + POLL_SECONDS
-                if news or quiet > QUIET_SECONDS:
+            while True:
+                quiet = 0 if news.tell() else quiet + POLL_SECONDS
+                for piece in read_back(news):
+                    yield piece
+                if quiet > QUIET_SECONDS:
                     quiet = 0
-                    yield "".join(news) or ":\n\n"  # a comment, lest a proxy close the connection
+                    yield b":\n\n"  # a comment, lest a proxy close the connection
+                if self.is_over:
+                    return
+                await asyncio.sleep(0 if self.is_behind else POLL_SECONDS)
+                news = await serve("users", self.news)
 
 
 @router.get("/runs/{run_id}/stream", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
@@ -93,4 +101,4 @@ def stream_run(
         raise SpecError(Problem("Last-Event-ID", "pass back the id of an event that this route sent"))
     follower = _Follower(service, secret, run_id, int(place[1]), int(place[2]), int(place[3]))
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(follower.frames(follower.news()), media_type="text/event-stream", headers=headers)
+    return StreamingResponse(follower.follow(follower.news()), media_type="text/event-stream", headers=headers)

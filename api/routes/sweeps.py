@@ -8,11 +8,13 @@ from dalsegno import documents, schemas
 
 from .. import sweeps, views
 from .inputs import IdempotencyKey, Member, TheService
+from .lanes import LaneRoute, lane
 
-router = APIRouter(tags=["runs"])
+router = APIRouter(tags=["runs"], route_class=LaneRoute)
 
 
 @router.post("/sweeps", status_code=201)
+@lane("submissions")
 def submit_sweep(
     service: TheService,
     owner: Member,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from datetime import UTC, timedelta
+from functools import partial
 
 from fastapi import APIRouter
 from sqlalchemy import select
@@ -13,8 +15,9 @@ from dalsegno.errors import Problem, SpecError
 from .. import auth
 from ..tables import Token, now
 from .inputs import ADMIN, Paging, TheService
+from .lanes import LaneRoute, serve
 
-router = APIRouter(prefix="/tokens", tags=["tokens"], dependencies=[ADMIN])
+router = APIRouter(prefix="/tokens", tags=["tokens"], dependencies=[ADMIN], route_class=LaneRoute)
 LONGEST = timedelta(days=36_525)
 
 
@@ -37,5 +40,6 @@ def list_tokens(service: TheService, paging: Paging) -> schemas.Page[schemas.Tok
 
 
 @router.delete("/{token_id}", status_code=204)
-def revoke_token(service: TheService, token_id: str) -> None:
-    service.callers.revoke(token_id)
+async def revoke_token(service: TheService, token_id: str) -> None:
+    await serve("users", partial(service.callers.revoke, token_id))
+    await asyncio.sleep(auth.REMEMBERED_SECONDS)  # after which no replica accepts it any more

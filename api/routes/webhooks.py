@@ -11,8 +11,9 @@ from .. import webhooks
 from ..refusals import NotFound
 from ..tables import Delivery, Webhook, new_id
 from .inputs import ADMIN, Paging, TheService
+from .lanes import LaneRoute
 
-router = APIRouter(prefix="/webhooks", tags=["webhooks"], dependencies=[ADMIN])
+router = APIRouter(prefix="/webhooks", tags=["webhooks"], dependencies=[ADMIN], route_class=LaneRoute)
 
 
 @router.post("", status_code=201)

@@ -2,34 +2,49 @@
 
 from __future__ import annotations
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dalsegno import protocol
 from dalsegno.spec import restore
 
-from .. import attempts, ingest, jobs, leases, outputs, submissions
-from ..refusals import Conflict
+from .. import attempts, dispatch, ingest, jobs, leases, outputs, submissions
+from ..refusals import Conflict, Unauthorized
 from ..tables import Job
 from .inputs import WORKER, TheService
+from .lanes import LaneRoute, lane
 from .replies import encoded
 
-router = APIRouter(prefix="/worker", dependencies=[WORKER], include_in_schema=False)
+router = APIRouter(prefix="/worker", dependencies=[WORKER], include_in_schema=False, route_class=LaneRoute)
 
 
 @router.post("/register")
-def register(service: TheService, message: protocol.Registration) -> protocol.Welcome:
+@lane("workers")
+def register(service: TheService, request: Request, message: protocol.Registration) -> protocol.Welcome:
+    if expiry := request.state.caller.expiry():
+        raise Unauthorized(expiry)
     with service.deciding() as session:
         leases.register(session, message)
     return protocol.Welcome.model_validate(vars(service.settings))
 
 
 @router.post("/heartbeat")
-def heartbeat(service: TheService, message: protocol.Heartbeat) -> Response:
+@lane("heartbeats")
+def heartbeat(service: TheService, request: Request, message: protocol.Heartbeat) -> Response:
+    if (expiry := request.state.caller.expiry()) and message.state == "ready":
+        message.state = "leaving"
     with service.deciding() if message.gone else service.database.recording() as session:
-        orders = leases.heartbeat(session, message)
-        return encoded(protocol.Orders(orders=orders, profiles=outputs.wanted_profiles(session, message.supervising)))
+        reply = leases.heartbeat(session, message)
+        reply.profiles, reply.leave = outputs.wanted_profiles(session, message.supervising), expiry
+        return encoded(reply)
+
+
+@router.post("/pong", status_code=204)
+@lane("heartbeats")
+def answer_ping(service: TheService, message: protocol.Sender) -> None:
+    with service.database.recording() as session:
+        dispatch.acknowledge(session, message)
 
 
 def _unchecked(session: Session, job_id: str) -> Job:
@@ -40,6 +55,7 @@ def _unchecked(session: Session, job_id: str) -> Job:
 
 
 @router.post("/checks/{job_id}/claim")
+@lane("workers")
 def claim_check(service: TheService, job_id: str) -> protocol.CheckRequest:
     with service.database.reading() as session:
         job = _unchecked(session, job_id)
@@ -47,36 +63,44 @@ def claim_check(service: TheService, job_id: str) -> protocol.CheckRequest:
 
 
 @router.post("/checks/{job_id}", status_code=204)
+@lane("workers")
 def report_check(service: TheService, job_id: str, message: protocol.CheckResult) -> None:
     with service.deciding() as session:
+        dispatch.acknowledge(session, message)
         submissions.take_check(session, _unchecked(session, job_id), message)
 
 
 @router.post("/attempts/{attempt_id}/claim")
+@lane("workers")
 def claim(service: TheService, attempt_id: str, message: protocol.Claim) -> protocol.Launch:
     with service.database.deciding() as session:
+        dispatch.acknowledge(session, message)
         return attempts.claim(session, attempt_id, message)
 
 
 @router.post("/attempts/{attempt_id}/journal", status_code=204)
+@lane("workers")
 def ship(service: TheService, attempt_id: str, message: protocol.Shipment) -> None:
     with service.database.recording() as session:
         ingest.take_shipment(session, attempt_id, message)
 
 
 @router.post("/attempts/{attempt_id}/parts", status_code=204)
+@lane("workers")
 def commit_part(service: TheService, attempt_id: str, message: protocol.Part) -> None:
     with service.deciding() as session:
         ingest.take_part(session, attempt_id, message)
 
 
 @router.post("/attempts/{attempt_id}/outputs", status_code=204)
+@lane("workers")
 def deliver(service: TheService, attempt_id: str, message: protocol.Delivered) -> None:
     with service.database.deciding() as session:
         outputs.take(session, attempt_id, message)
 
 
 @router.post("/attempts/{attempt_id}/finish", status_code=204)
+@lane("workers")
 def finish(service: TheService, attempt_id: str, message: protocol.Farewell) -> None:
     with service.deciding() as session:
         attempts.finish(session, attempt_id, message)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gzip
 import re
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,11 +19,12 @@ import dalsegno
 from .. import auth
 from ..refusals import Forbidden, Unauthorized
 from ..routes.inputs import COOKIE, TheService
+from ..routes.lanes import LaneRoute, serve
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-router = APIRouter(include_in_schema=False)
+router = APIRouter(include_in_schema=False, route_class=LaneRoute)
 FOLDER = Path(__file__).parent
 SIGN_IN_FILES = ("sign-in.js", "styles/base.css", "segno.svg")
 COOKIE_SECONDS = 30 * 24 * 3600
@@ -43,12 +44,11 @@ HEADERS = {
 _files = StaticFiles(directory=FOLDER / "static")
 
 
-def _viewer(request: Request, service: TheService) -> dict[str, str] | None:
+async def _viewer(request: Request, service: TheService) -> dict[str, str] | None:
     """Who is signed in, if anyone."""
     try:
-        with service.database.reading() as session:
-            token = auth.authorize(session, request.cookies.get(COOKIE), "viewer")
-            return {"name": token.name, "role": token.role}
+        holder = await serve("tokens", partial(service.callers.look_up, request.cookies.get(COOKIE)))
+        return auth.permit(holder, "viewer").model_dump()
     except (Unauthorized, Forbidden):
         return None
 

@@ -37,6 +37,9 @@ def _show_nodes(listed: list[schemas.Node]) -> None:
         for node in listed
     )
     table(("node", "state", "GPUs held", "slots held", "by", "seen"), rows)
+    for node in listed:
+        for problem in node.problems:
+            console.print(f"{node.name}: {plain(problem)}", style="yellow")
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -90,6 +93,23 @@ def doctor(timeout: Annotated[float, typer.Option(help="Seconds to wait for the 
         raise typer.Exit(1)
 
 
+def _chores(chores: list[schemas.Chore]) -> Iterator[tuple[str, bool, str]]:
+    if not any(chore.failures for chore in chores):
+        yield "chores", True, ""
+    for chore in chores:
+        if chore.failed_at:
+            when = "is failing" if chore.is_failing else f"last failed {ago(chore.failed_at)} ago"
+            yield "chores", not chore.is_failing, f"{chore.name} {when}: {chore.error}; the API's log has the traceback"
+
+
+def _node_problems(online: list[schemas.Node]) -> Iterator[tuple[str, bool, str]]:
+    local = [node for node in online if node.address.startswith(("127.", "::1"))]
+    for node in online:
+        yield from (("nodes", False, f"{node.name}: {problem}") for problem in node.problems)
+        if node in local and len(local) < len(online):
+            yield "nodes", False, f"{node.name}: other nodes cannot reach it at {node.address}; give it an --address"
+
+
 def _examine(timeout: float) -> Iterator[tuple[str, bool, str]]:
     client = connect()
     try:
@@ -102,9 +122,11 @@ def _examine(timeout: float) -> Iterator[tuple[str, bool, str]]:
     for subject, status in readiness.model_dump().items():
         yield subject, status == "ok", "" if status == "ok" else "the API cannot reach it; its log says why"
     try:
+        yield from _chores(call(schemas.Page[schemas.Chore], "GET", "/chores", False).items)
         listed = client.nodes()
         away = [f"{node.name} is {node.state}" for node in listed if node.state != "ready"]
         yield "nodes", len(away) < len(listed), ", ".join([f"{len(listed) - len(away)} ready", *away])
+        yield from _node_problems([node for node in listed if node.state != "offline"])
         probe = call(schemas.Probe, "POST", "/probes", False)
     except ApiError as error:
         yield "probe", False, str(error)
@@ -124,6 +146,6 @@ def _examine(timeout: float) -> Iterator[tuple[str, bool, str]]:
         return
     tried = probe.attempts[-1].nodes
     yield "probe", True, f"broker, store and data roots work on {', '.join(tried)}"
-    yield "all-reduce", True, "; ".join(probe.findings)
+    yield "all-reduce", True, "; ".join([*probe.findings, f"{probe.attempts[-1].processes_per_node} ranks a node"])
     if untried := [node.name for node in listed if node.state == "ready" and node.name not in tried]:
         yield "untried", True, f"{', '.join(untried)}: no {probe.attempts[-1].device} device was free there"

@@ -21,6 +21,9 @@ from .options import (
 from .sections import Checkpoint, Data, Ema, Evaluation, Optimizer, Resources, Samples, Train
 
 
+MOST_STEPS = 2**31 - 1
+
+
 class Request(Options):
     """What a model is asked to generate."""
 
@@ -114,6 +117,8 @@ class RunSpec(Options):
         """Mistakes that involve more than one field."""
         if (self.train.steps is None) == (self.train.epochs is None):
             yield Problem("train.steps", "give either train.steps or train.epochs")
+        if (self.train.epochs or 0) > MOST_STEPS:
+            yield Problem("train.epochs", f"a run may have {MOST_STEPS:,} steps, and this makes more")
         if self.resources.ranks > self.train.micro_batches:
             yield Problem(
                 "train.micro_batches",

@@ -1,21 +1,13 @@
-"""Trains an encoder on the music of Endgame: Singularity (Max McCracken, CC BY-SA 3.0), through the service.
+"""Trains an encoder on real music, through a service whose data roots include this folder."""
 
-Needs Debian's apt-get, and a service whose data roots include this folder.
-"""
-
-import subprocess
+import runpy
 import sys
 from pathlib import Path
 
 import dalsegno
 
 HERE = Path(__file__).parent
-DATA = HERE / "data"
-
-if not (DATA / "usr").exists():
-    DATA.mkdir(exist_ok=True)
-    subprocess.run(["apt-get", "download", "singularity-music"], cwd=DATA, check=True)
-    subprocess.run(["dpkg-deb", "--extract", next(DATA.glob("*.deb")), DATA], check=True)
+runpy.run_path(str(HERE / "get_data.py"))
 
 with dalsegno.Client() as client:
     run = client.submit(HERE / "run.yaml")

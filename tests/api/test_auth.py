@@ -22,7 +22,7 @@ def routes(api):
 def roles_allowed(method, path):
     if path.startswith("/worker"):
         return {"worker", "admin"}
-    if path.startswith(("/tokens", "/webhooks")) or (path.startswith(ADMIN) and method != "GET"):
+    if path.startswith(("/tokens", "/chores", "/webhooks")) or (path.startswith(ADMIN) and method != "GET"):
         return {"admin"}
     return {"viewer", "member", "admin"} if method == "GET" else {"member", "admin"}
 

@@ -3,6 +3,9 @@ from sqlalchemy import select, text
 
 from dalsegno.api import database
 from dalsegno.api.tables import Clock, Job
+from support.api import Api
+from support.nodes import PretendNode
+from support.servers import PgBouncer
 
 
 def test_a_reading_sees_one_snapshot_while_others_write(api):
@@ -32,3 +35,26 @@ def test_a_connection_that_was_cut_while_idle_is_replaced_unnoticed(postgres, mo
     with own.reading() as session:
         assert session.scalar(text("SELECT pg_backend_pid()")) != first
     own.engine.dispose()
+
+
+@pytest.mark.slow
+def test_the_urls_own_options_are_kept(postgres):
+    own = database.Database(postgres.new_database() + "?options=-c%20work_mem%3D7MB")
+    with own.deciding() as session:
+        assert session.scalar(text("SHOW work_mem")) == "7MB"
+        assert session.scalar(text("SHOW idle_in_transaction_session_timeout")) == "1min"
+    own.engine.dispose()
+
+
+@pytest.mark.slow
+def test_the_service_works_through_pgbouncer(postgres, tmp_path):
+    with PgBouncer(postgres) as pooler:
+        api = Api(tmp_path, pooler.url(postgres.new_database().rpartition("/")[2]))
+        with api.service.database.reading(), api.service.database.reading():
+            pass  # so that it has several connections to take in turn
+        node, run_id = PretendNode(api), api.submit()
+        node.work().start(f"{run_id}-1")
+        for step in range(1, 20):
+            node.measure(f"{run_id}-1", [step])
+            assert (node.beat(), api.run(run_id)["step"]) == ({}, step)
+        api.service.database.engine.dispose()

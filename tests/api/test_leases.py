@@ -1,3 +1,7 @@
+from datetime import timedelta
+
+import dalsegno
+from dalsegno.api.tables import Token, now
 from support.nodes import PretendNode
 
 
@@ -54,7 +58,7 @@ def test_an_unclaimed_launch_is_sent_again_and_a_claimed_one_is_not(api, node):
     run_id = api.submit()
     node.send(f"checks/{run_id}", problems=[])
     [message] = api.tick()
-    assert (api.tick(), api.tick(after=4)) == ([], [message])
+    assert (api.tick(), api.tick(after=4)[0]) == ([], message)
     assert node.claim(message.subject) == node.claim(message.subject)
     assert api.tick(after=4) == []
 
@@ -125,3 +129,71 @@ def test_a_drained_node_takes_no_job_and_only_an_offline_one_can_be_forgotten(ap
     api.call("DELETE", "/nodes/a", 204)
     api.tick()
     assert api.run(run_id)["reason"] == "no node is registered"
+
+
+def test_a_second_worker_under_a_live_name_waits_until_the_first_is_gone(api, node, running):
+    run_id, _ = running()
+    about = {"version": dalsegno.__version__, "address": "10.0.0.2", "slots": 4, "gpus": 0, "home": "elsewhere"}
+    refusal = api.call("POST", "/worker/register", 503, json={"node": "a", "boot": "second"} | about)
+    assert "belongs to a live worker at 127.0.0.1" in refusal["detail"]
+    assert (node.beat(), api.run(run_id)["state"]) == ({}, "running")
+    pass_time(api, 70)
+    api.call("POST", "/worker/register", json={"node": "a", "boot": "second"} | about)
+
+
+def test_a_node_that_does_not_hear_the_broker_gives_up_its_job_and_is_named(api, node):
+    run_id = api.submit({"resources": {"max_retries": 0}})
+    node.send(f"checks/{run_id}", problems=[])
+    pass_time(api, 80, node)
+    run, [shown] = api.run(run_id), api.get("/nodes")["items"]
+    assert (run["state"], len(run["attempts"])) == ("queued", 1)
+    for text in (run["attempts"][0]["end_reason"], run["reason"], *shown["problems"]):
+        assert "DALSEGNO_BROKER_URL" in text
+    unchecked = api.submit()
+    assert [message.task for message in api.tick(after=10)] == ["dalsegno.ping"]
+    assert "DALSEGNO_BROKER_URL" in api.run(unchecked)["reason"]
+
+    node.send("pong")
+    assert f"{run_id}-2" in node.work().launches
+    assert api.get("/nodes")["items"][0]["problems"] == []
+
+
+def test_a_launch_that_a_healthy_node_never_claims_goes_back_to_the_queue(api, node):
+    run_id = api.submit()
+    node.send(f"checks/{run_id}", problems=[])
+    for _ in range(8):
+        node.send("pong")
+        pass_time(api, 10, node)
+    assert "did not start it within 60 s" in api.run(run_id)["attempts"][0]["end_reason"]
+
+
+def test_each_node_hears_how_long_the_others_have_been_idle(api, node):
+    other = PretendNode(api, "b")
+    attempt = api.submit({"resources": {"nodes": 2}}) + "-1"
+    node.work().start(attempt)
+    other.claim(attempt)
+    assert node.heartbeat(idle={attempt: 900})["peers_idle"][attempt] < 60  # b is still fetching
+    assert other.heartbeat(idle={attempt: 5})["peers_idle"] == {attempt: 900}
+    assert node.heartbeat(idle={attempt: 901})["peers_idle"] == {attempt: 5}
+
+
+def test_a_worker_whose_token_has_expired_is_told_to_leave_and_can_still_save(api, node, running):
+    run_id, attempt = running()
+    issued = api.call("POST", "/tokens", 201, json={"name": "nodes", "role": "worker"})
+
+    def expire(ago):
+        with api.service.database.deciding() as session:
+            session.get(Token, issued["id"]).expires_at = now() - ago
+        api.service.callers.look_up(issued["token"])
+
+    expire(timedelta(seconds=1))
+    admin, api.http.headers["Authorization"] = api.http.headers["Authorization"], f"Bearer {issued['token']}"
+    assert "expired on" in node.heartbeat()["leave"]
+    node.save(attempt, 7)
+    node.finish(attempt, "stopped")
+    node.send("register", 401, version=dalsegno.__version__, address="", slots=1, gpus=0)
+    expire(timedelta(hours=2))
+    node.send("heartbeat", 401)
+
+    api.http.headers["Authorization"] = admin
+    assert (api.steps_saved(run_id), api.tick(), api.run(run_id)["state"]) == ([7], [], "queued")

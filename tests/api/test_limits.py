@@ -19,6 +19,7 @@ def test_a_request_past_a_limit_is_refused_with_the_limit_and_stores_nothing(api
         ("/runs", {"content": b"#" * 300_000}, 413, "256 KiB"),
         ("/runs", {"json": SPEC | {"name": "x" * 201}}, 422, "200"),
         ("/runs", {"json": SPEC | {"resources": {"nodes": 5000}}}, 422, "4096"),
+        ("/runs", {"json": SPEC | {"train": {"epochs": 1e300}}}, 422, "train.epochs: a run may have 2,147,483,647"),
         ("/runs", {"json": merge(SPEC, huge)}, 422, "a model may have 1e+12"),
     ):
         assert words in api.call("POST", path, status, **options)["detail"]

@@ -45,3 +45,27 @@ def test_cancelling_a_tag_stops_its_runs_and_no_others(api, node):
     assert [run["id"] for run in api.get("/runs")["items"] if run["state"] != "cancelled"] == [other]
     assert api.call("POST", "/runs/cancel", json={"tag": "a/b c"})["items"] == []
     api.call("POST", "/runs/cancel", 404, json={"tag": "unknown"})
+
+
+def test_the_limits_on_specs_hold_before_a_sweep_is_expanded(api):
+    seeds = {"seed": list(range(1000))}
+    assert "at most 256 KiB" in sweep(api, 422, spec=SPEC | {"name": "x" * 360_000}, grid=seeds)["detail"]
+    assert "at most 256 KiB" in sweep(api, 422, grid={"name": ["x" * 360_000]})["detail"]
+    assert "32 MiB together" in sweep(api, 422, spec=SPEC | {"name": "x" * 200_000}, grid=seeds)["detail"]
+    assert "256 KiB" in api.call("POST", "/preparations", 422, json={"spec": SPEC | {"name": "x" * 360_000}})["detail"]
+
+
+def test_a_sweep_on_one_path_needs_one_check(api, node):
+    runs = sweep(api, grid={"seed": list(range(120))})["runs"]
+    [check] = api.tick()
+    node.send(f"checks/{check.subject}", problems=[{"field": "data.train", "message": "it does not exist"}])
+    assert len(api.get("/runs", state="failed", limit=1000)["items"]) == len(runs)
+
+
+def test_an_urgent_run_is_checked_and_launched_before_the_checks_of_a_sweep(api, node):
+    sweep(api, grid={"data.train": [f"/data/{number}" for number in range(120)]})
+    assert len(api.tick()) <= 16
+    urgent = api.submit({"resources": {"priority": 10}})
+    assert [message.subject for message in api.tick()] == [urgent]
+    node.send(f"checks/{urgent}", problems=[])
+    assert api.tick()[0].subject == f"{urgent}-1"

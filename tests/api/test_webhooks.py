@@ -1,4 +1,6 @@
+import socket
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
@@ -7,6 +9,7 @@ from dalsegno.api import webhooks
 from dalsegno.api.database import Database
 from dalsegno.api.tables import now
 from support.receiver import Receiver
+from support.waiting import until
 
 
 @pytest.fixture
@@ -18,7 +21,8 @@ def receiver():
 def deliver(api, after=0):
     """As an API that has just been started would."""
     database = Database(api.service.settings.database_url)
-    webhooks.deliver(database, now() + timedelta(seconds=after))
+    for sending in webhooks.Outbox(database).send_due(now() + timedelta(seconds=after)):
+        sending.result()
     database.engine.dispose()
 
 
@@ -71,3 +75,21 @@ def test_a_receiver_that_stays_away_is_given_up_on_in_the_end(api):
     [webhook] = api.get("/webhooks")["items"]
     assert (webhook["waiting"], webhook["given_up"], webhook["last_error"]) == (0, 1, "ConnectError")
     api.call("POST", "/webhooks", 422, json={"url": "ftp://127.0.0.1/"})
+
+
+def test_a_silent_receiver_holds_up_no_other(api, receiver, monkeypatch):
+    monkeypatch.setattr(webhooks, "TIMEOUT", 600)
+    with socket.create_server(("127.0.0.1", 0), backlog=64) as silent:
+        for url in (f"http://127.0.0.1:{silent.getsockname()[1]}", receiver.url):
+            api.call("POST", "/webhooks", 201, json={"url": url})
+        outbox = webhooks.Outbox(api.service.database)
+
+        def have_arrived(count):
+            outbox.send_due()
+            return len(receiver.requests) == count
+
+        for count in (20, 40):
+            for _ in range(20):
+                api.call("POST", f"/runs/{api.submit()}/cancel")
+            until(partial(have_arrived, count), "the healthy receiver to have them all", 60)
+    until(lambda: not outbox.send_due(), "the silent one's to be put off")

@@ -1,10 +1,14 @@
 """The API in this process, for tests of the control plane alone."""
 
+import gc
+import threading
+from contextlib import contextmanager
 from datetime import timedelta
 
+import httpx
 from fastapi.testclient import TestClient
 
-from dalsegno.api.app import create_app
+from dalsegno.api.app import create_app, listen, make_server
 from dalsegno.api.service import tick
 from dalsegno.api.tables import now
 from dalsegno.documents import merge
@@ -16,13 +20,30 @@ from .nodes import SPEC
 class Api:
     """The application without its background threads: time passes only when a test says so."""
 
-    def __init__(self, folder, database_url):
+    def __init__(self, folder, database_url, lease_seconds=60):
         roots = ["/data", str(folder)]
-        settings = Settings(home=folder, database_url=database_url, token="admin", data_roots=roots, lease_seconds=60)
+        settings = Settings(
+            home=folder, database_url=database_url, token="admin", data_roots=roots, lease_seconds=lease_seconds
+        )
         self.app = create_app(settings, migrate=True)
         self.service = self.app.state.service
         self.http = TestClient(self.app, headers={"Authorization": "Bearer admin"})
         self._ahead = timedelta()
+
+    @contextmanager
+    def served(self):
+        """On a real socket, with its background threads. Gives a client for it."""
+        with listen("127.0.0.1", 0) as listener:
+            server, url = make_server(self.app), f"http://127.0.0.1:{listener.getsockname()[1]}"
+            (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
+            direct, limits = self.http, httpx.Limits(max_connections=None)
+            try:
+                with httpx.Client(base_url=url, headers=direct.headers, timeout=60, limits=limits) as self.http:
+                    yield self.http
+            finally:
+                self.http, server.should_exit = direct, True
+                thread.join()
+                gc.unfreeze()
 
     def tick(self, after=0):
         self._ahead += timedelta(seconds=after)

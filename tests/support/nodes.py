@@ -15,7 +15,8 @@ class PretendNode:
 
     def boot(self):
         self._boot, self.launches, self._sent = uuid.uuid4().hex, {}, {}
-        self.send("register", version=dalsegno.__version__, address="127.0.0.1", **self._devices)
+        self.send("register", version=dalsegno.__version__, address="127.0.0.1", home=self.name, **self._devices)
+        self.send("pong")
 
     def send(self, path, status=None, **fields):
         reply = self.api.http.post(f"/worker/{path}", json={"node": self.name, "boot": self._boot, **fields})
@@ -28,6 +29,8 @@ class PretendNode:
             for task, node, subject in self.api.tick():
                 if task.endswith("check"):
                     self.send(f"checks/{subject}", problems=[])
+                elif task.endswith("ping"):
+                    self.send("pong")
                 elif node == self.name:
                     self.claim(subject)
         return self
@@ -37,7 +40,10 @@ class PretendNode:
         return self.launches[attempt]
 
     def beat(self, **fields):
-        return self.send("heartbeat", supervising=list(self.launches), **fields)["orders"]
+        return self.heartbeat(**fields)["orders"]
+
+    def heartbeat(self, **fields):
+        return self.send("heartbeat", supervising=list(self.launches), **fields)
 
     def ship(self, attempt, *records, rank=0, status=None):
         first = self._sent.get((attempt, rank), 0)

@@ -109,6 +109,27 @@ class Postgres(Server):
         return self.url(name)
 
 
+class PgBouncer(Server):
+    """Before a `Postgres`, in the mode that gives each transaction whichever connection is free."""
+
+    def __init__(self, postgres):
+        self.program = program("pgbouncer", "install PgBouncer", "/usr/sbin")
+        super().__init__()
+        [self.port], self.user = free_ports(1), postgres.user
+        self.folder.chmod(0o755)
+        (self.folder / "users").write_text('"test" ""')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {self.port}\nunix_socket_dir =\nauth_type = trust\nauth_file = users\n"
+            "pool_mode = transaction\nserver_round_robin = 1\n"
+        )
+
+    def command(self):
+        return [self.program, "pgbouncer.ini"]
+
+    url, ping = Postgres.url, Postgres.ping
+
+
 class Redis(Server):
     def __init__(self):
         self.program = program("redis-server", "install Redis")

@@ -6,8 +6,13 @@ import pynvml
 import pytest
 
 from dalsegno.protocol import Launch
+from dalsegno.settings import Settings
 from dalsegno.worker import devices
+from dalsegno.worker.agent import Agent
+from dalsegno.worker.link import Link
 from dalsegno.worker.torchrun import environment
+
+WELCOME = '{"lease_seconds": 60, "store_url": "/store", "data_roots": null}'
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +37,7 @@ def three_gpus(monkeypatch):
 def test_cuda_visible_devices_is_read_as_cuda_reads_it(monkeypatch, listed, handles):
     if listed is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
-    assert [gpu.handle for gpu in devices.discover()] == handles
+    assert [gpu.handle for gpu in devices.discover().gpus] == handles
 
 
 def test_a_machine_without_the_driver_has_no_gpus(monkeypatch):
@@ -40,11 +45,41 @@ def test_a_machine_without_the_driver_has_no_gpus(monkeypatch):
         raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
 
     monkeypatch.setattr(pynvml, "nvmlInit", fail)
-    assert devices.discover() == []
+    assert devices.discover() == ([], [])
 
 
 def test_an_attempt_sees_and_reports_only_its_own_gpus(tmp_path):
-    own = devices.discover()[1:]
+    own = devices.discover().gpus[1:]
     launch = Launch.model_construct(nodes=1, spec={})
     assert environment(launch, own, "127.0.0.1")["CUDA_VISIBLE_DEVICES"] == "GPU-bbbb,GPU-cccc"
     assert devices.readings(own, "a") == {"gpu/memory_gb/a": 2, "gpu/utilisation/a": 0.75}
+
+
+@pytest.mark.parametrize(
+    ("listed", "handles", "problems"), [(None, [0, 2], 1), ("1,2", [2], 1), ("2", [2], 0), ("GPU-aa,GPU-bb", [0], 1)]
+)
+def test_a_gpu_that_cannot_be_opened_is_named_and_the_others_are_offered(monkeypatch, listed, handles, problems):
+    def open_gpu(index):
+        if index == 1:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+        return index
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", open_gpu)
+    if listed:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
+    found = devices.discover()
+    assert [gpu.handle for gpu in found.gpus] == handles
+    assert found.problems == ["GPU 1 cannot be opened (GPU is lost), and is left out"] * problems
+
+
+def test_a_node_whose_driver_is_broken_says_so_and_offers_no_cpu_slots_in_its_place(monkeypatch, tmp_path):
+    def fail():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+
+    sent = {}
+    monkeypatch.setattr(pynvml, "nvmlInit", fail)
+    monkeypatch.setattr(Link, "send", lambda *_, **fields: sent.update(fields) or WELCOME)
+    (tmp_path / "nodes" / "a").mkdir(parents=True)
+    Agent(Settings(home=tmp_path, url="http://127.0.0.1:1"), "a", None, None)._register()
+    assert (sent["slots"], sent["gpus"]) == (0, 0)
+    assert "driver is installed and does not work" in sent["notice"]

@@ -44,7 +44,7 @@ export async function request(method, path, { body, signal, headers } = {}) {
   } catch {
     signal?.throwIfAborted();
   }
-  const isLost = text === undefined || [502, 503, 504].includes(reply.status);
+  const isLost = text === undefined || [429, 502, 503, 504].includes(reply.status);
   document.getElementById("unreachable").hidden = !isLost;
   if (isLost) throw new Unreachable("the API cannot be reached");
   if (reply.status === 401) location.assign(withQuery("/ui/sign-in", { next: location.pathname + location.search }));

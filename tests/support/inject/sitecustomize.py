@@ -32,6 +32,10 @@ def _install():
         number, stop_request = self.progress.step + 1, Path(os.environ["DALSEGNO_WORKSPACE"], "stop")
         while _faults().get("hold") == number and not stop_request.exists():
             time.sleep(0.05)
+        at, seconds = _faults().get("rank_0_works_alone", (0, 0))  # as when it renders or prepares
+        for _ in range(10 * seconds if number == at and os.environ["RANK"] == "0" else 0):
+            os.utime(stop_request.parent / "ranks" / "0.pulse")
+            time.sleep(0.1)
         if number == 1:
             time.sleep(_faults().get("slow_first_step", 0))
         if _faults().get("flood") == number and os.environ["RANK"] == "0":

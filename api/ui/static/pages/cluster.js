@@ -62,6 +62,7 @@ function nodeCard(node, holders, refresh) {
     { key: node.name, class: node.state },
     h("header", h("h2", node.name), badge(node.state), action),
     h("small", `${node.address} · seen `, when(node.seen_at)),
+    node.problems.map((problem) => h("p.problem.warn", problem)),
     byKind.map(([kind, devices]) => h("div", h("small", kind === "cuda" ? (node.gpu_model ?? "GPUs") : "CPU slots"), h("div.devices", devices.map(cell)))),
     [...Map.groupBy(node.devices.filter((device) => device.job_id), (device) => device.job_id)].map(holderLine),
   );
