@@ -14,10 +14,10 @@ from dalsegno.documents import storable
 from dalsegno.journal import ProfileRequest, Rendered
 from dalsegno.protocol import Delivered
 
-from . import attempts, views
+from . import attempts, poison, views
 from .refusals import Conflict, NotFound
 from .states import note
-from .tables import Job, Profile, Sample, new_id, now
+from .tables import Attempt, Job, Profile, Sample, new_id, now
 
 _WANTED = select(Profile.attempt_id, Profile.id, Profile.steps).where(  # built once, since each heartbeat asks
     Profile.attempt_id.in_(bindparam("attempts", expanding=True)), ~Profile.is_complete
@@ -25,15 +25,25 @@ _WANTED = select(Profile.attempt_id, Profile.id, Profile.steps).where(  # built 
 
 
 def take(session: Session, attempt_id: str, message: Delivered) -> None:
-    attempt, record = attempts.live_placement(session, attempt_id, message).attempt, message.record
+    attempt = attempts.live_placement(session, attempt_id, message).attempt
+    if why := poison.flaw(message.record) or poison.try_out(session, lambda: _record(session, attempt, message)):
+        raise Conflict(why)
+
+
+def _record(session: Session, attempt: Attempt, message: Delivered) -> None:
+    record = message.record
     if isinstance(record, Rendered):
         for one in record.samples:
             about = {"media_type": one.media_type, "caption": one.caption and storable(one.caption)}
             session.merge(Sample(job_id=attempt.job_id, step=record.step, name=one.name, **about))
-    elif profile := session.scalar(select(Profile).filter_by(id=record.profile, attempt_id=attempt_id)):
+    elif profile := session.scalar(select(Profile).filter_by(id=record.profile, attempt_id=attempt.id)):
         profile.parts = profile.parts | {str(message.rank): message.sizes}
         profile.first_step, profile.last_step = record.first_step, record.last_step
         profile.is_complete = len(profile.parts) == attempt.ranks
+    elif message.rank == 0:
+        note(
+            session, attempt.job, "notice", f"profile {record.profile} is lost: the database no longer has its request"
+        )
 
 
 def sample_sets(session: Session, run: Job) -> list[schemas.SampleSet]:

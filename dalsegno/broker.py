@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from urllib.parse import parse_qs, urlencode, urlsplit
+
 from celery import Celery
 
 
@@ -13,8 +15,19 @@ def is_embedded(url: str) -> bool:
     return url.startswith("sqla+")
 
 
+def _verifying(url: str) -> str:
+    """Left alone, Kombu takes any certificate. The defaults go in the URL, since its options replace all others."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss":
+        return url
+    options = {"ssl_cert_reqs": ["required"]} | parse_qs(parts.query)
+    if options["ssl_cert_reqs"][0] not in ("none", "CERT_NONE"):
+        options.setdefault("ssl_check_hostname", ["true"])
+    return parts._replace(query=urlencode(options, doseq=True)).geturl()
+
+
 def make_app(url: str) -> Celery:
-    app = Celery("dalsegno", broker=url, set_as_current=False)
+    app = Celery("dalsegno", broker=_verifying(url), set_as_current=False)
     app.conf.update(
         accept_content=["json"],
         task_ignore_result=True,

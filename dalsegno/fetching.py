@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -51,9 +52,9 @@ def resolve_alone(document: dict[str, Any]) -> Resolved:
     return resolve(document, read_origin(str(model_folder(init_from))) if isinstance(init_from, str) else None)
 
 
-def mirror(uri: str, models: Path) -> Path:
+def mirror(uri: str, models: Path, on_progress: Callable[[], None] | None = None) -> Path:
     """A copy of an `s3://` folder under `models`. Its name changes with its content."""
-    store = open_store(uri)
+    store = open_store(uri, on_progress=on_progress)
     objects = sorted(store.list())
     folder = _used(models / hashlib.sha256(repr((uri, objects)).encode()).hexdigest()[:24])
     for stored in objects:

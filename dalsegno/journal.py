@@ -6,12 +6,13 @@ a record's number is its line's.
 
 from __future__ import annotations
 
+import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from .nonfinite import Number
 
@@ -304,6 +305,14 @@ class Logged(Stamped):
     text: str
 
 
+class Garbled(Stamped):
+    """Stands for what is no valid record, so that those after it keep their numbers."""
+
+    kind: Literal["garbled"] = "garbled"
+    meant: str | None  # the kind that it claims to be
+    why: str
+
+
 Record = Annotated[
     Preparing
     | Started
@@ -319,11 +328,37 @@ Record = Annotated[
     | Profiled
     | Finished
     | Failed
-    | Logged,
+    | Logged
+    | Garbled,
     Field(discriminator="kind"),
 ]
 OnDisk = Saved | Rendered | Profiled  # the records that announce files
-read_record = TypeAdapter[Record](Record).validate_json
+_RECORD = TypeAdapter[Record](Record)
+
+
+def read_record(line: bytes | str) -> Record:
+    """Never raises: a line that is no record gives a `Garbled`."""
+    try:
+        return _RECORD.validate_json(line)
+    except ValidationError as error:
+        start = line[:200].decode(errors="replace") if isinstance(line, bytes) else line[:200]
+        kind = re.search(r'"kind": ?"(\w+)"', start)
+        return _garbled(kind and kind[1], error)
+
+
+def as_record(value: object) -> Record:
+    """The same for what is already parsed."""
+    try:
+        return _RECORD.validate_python(value)
+    except ValidationError as error:
+        return _garbled(value.get("kind") if isinstance(value, dict) else None, error)
+
+
+def _garbled(kind: object, error: ValidationError) -> Garbled:
+    first = error.errors()[0]
+    field = ".".join(map(str, first["loc"][1:]))
+    why = "its kind is unknown" if first["type"] == "union_tag_invalid" else f"{field}: {first['msg']}".lstrip(": ")
+    return Garbled(meant=kind[:40] if isinstance(kind, str) else None, why=why[:200])
 
 
 def root_cause(failures: list[Failed]) -> Failed:

@@ -7,6 +7,7 @@ from hypothesis import settings
 from dalsegno import store
 from dalsegno.spec import read_spec
 from support import servers
+from support.faulty_s3 import FaultyS3
 from support.nodes import PretendNode
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -65,6 +66,17 @@ def s3(seaweedfs, monkeypatch):
         monkeypatch.setenv(name, value)
     store._s3_client.cache_clear()
     yield seaweedfs.new_prefix()
+    store._s3_client.cache_clear()
+
+
+@pytest.fixture
+def faulty_s3(monkeypatch, tmp_path):
+    """A small S3 that fails on request, with this process set up to reach it."""
+    with FaultyS3(tmp_path / "credentials") as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        store._s3_client.cache_clear()
+        yield server
     store._s3_client.cache_clear()
 
 

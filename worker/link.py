@@ -3,38 +3,29 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from dalsegno.errors import ApiError
+from dalsegno.patience import GaveUp as GaveUp
+from dalsegno.patience import keep_trying
 from dalsegno.protocol import Sender
-from dalsegno.store import StoreUnavailable
 from dalsegno.transport import Transport
 
 T = TypeVar("T")
 log = logging.getLogger("dalsegno.worker")
 
 
-class GaveUp(Exception):
-    """What was being tried is no longer wanted."""
-
-
 def patiently(action: Callable[[], T], give_up: threading.Event, on_outage: Callable[[str], None] = log.warning) -> T:
-    """Repeat `action` for as long as the API or the store is unavailable."""
-    delay = None
-    while True:
-        try:
-            return action()
-        except (ApiError, StoreUnavailable) as error:
-            if isinstance(error, ApiError) and not error.is_temporary:
-                raise
-            if delay is None:
-                on_outage(str(error))
-        delay = min(2 * (delay or 0.1), 2)
-        if give_up.wait(delay):
-            raise GaveUp
+    """Repeat `action` for as long as the API is unavailable. Raises GaveUp on `give_up`."""
+    return keep_trying(action, _patience, lambda error: on_outage(str(error)), give_up)
+
+
+def _patience(error: BaseException) -> float:
+    return math.inf if isinstance(error, ApiError) and error.is_temporary else 0
 
 
 class Link:

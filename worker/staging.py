@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,87 +13,99 @@ from dalsegno.fetching import mirror
 from dalsegno.journal import RESULT_FILES, Assignment, Baseline, Workspace
 from dalsegno.locations import is_absolute, is_s3
 from dalsegno.model_folders import ASSETS, MANIFEST
-from dalsegno.protocol import STORE_MARKER, Launch, StoredBaseline, StoredCheckpoint
+from dalsegno.protocol import STORE_MARKER, Launch, Missing, StoredBaseline, StoredCheckpoint, Whereabouts
 from dalsegno.settings import Settings
 from dalsegno.store import Store, open_store, sha256
 
 from .checks import problem_with
-from .publishing import Persist
+from .persistence import Persistence
 
 
 class Damaged(Exception):
     """A stored checkpoint is not what was committed."""
 
 
-def stage(launch: Launch, workspace: Workspace, settings: Settings, store: Store, persist: Persist) -> None:
-    workspace.journal(0).parent.mkdir(parents=True)
-    if launch.kind == "probe":
-        _probe(launch, store, settings.data_roots)
-    assignment = Assignment(
-        kind=launch.kind,
-        run_id=launch.run_id,
-        spec=launch.spec,
-        device=launch.device,
-        step=launch.step,
-        fingerprint=launch.fingerprint,
-        store_url=settings.store_url,
-        data_roots=settings.data_roots,
-        cache_dir=settings.cache_dir,
-        cache_gb=settings.cache_gb,
-        tracker_dir=settings.tracker_dir,
-    )
-    if checkpoint := launch.checkpoint:
-        if launch.kind == "batch":  # which needs the pinned data, and no weights
-            checkpoint.files = [one for one in checkpoint.files if one.path.split("/")[0] in (MANIFEST, ASSETS)]
-        assignment.checkpoint = _download(checkpoint, workspace.root / "loaded", store, persist)
-    elif parent := launch.spec.get("fork_from"):
-        raise DataError(f"fork_from: the checkpoint {parent} has been deleted")
-    if isinstance(launch.init, StoredCheckpoint):
-        assignment.init = _download(launch.init, workspace.root / "loaded", store, persist)
-    elif launch.init:
-        assignment.init = persist(partial(_model_folder, launch.init, settings))
-    if launch.baseline:
-        assignment.baseline = _baseline(launch.baseline, workspace.root / "baseline", store, persist)
-    workspace.assignment.write_text(assignment.model_dump_json())
+class Stager:
+    def __init__(self, settings: Settings, persist: Persistence, send: Callable[..., bytes]) -> None:
+        self._settings, self._persist, self._send = settings, persist, send
+        self._store = persist.open(settings.store_url)
 
+    def stage(self, launch: Launch, workspace: Workspace) -> None:
+        settings = self._settings
+        if launch.kind == "probe":
+            _probe(launch, self._store, settings.data_roots)
+        assignment = Assignment(
+            kind=launch.kind,
+            run_id=launch.run_id,
+            spec=launch.spec,
+            device=launch.device,
+            step=launch.step,
+            fingerprint=launch.fingerprint,
+            store_url=settings.store_url,
+            data_roots=settings.data_roots,
+            cache_dir=settings.cache_dir,
+            cache_gb=settings.cache_gb,
+            tracker_dir=settings.tracker_dir,
+        )
+        if checkpoint := launch.checkpoint:
+            if launch.kind == "batch":  # which needs the pinned data, and no weights
+                checkpoint.files = [one for one in checkpoint.files if one.path.split("/")[0] in (MANIFEST, ASSETS)]
+            assignment.checkpoint = self._download(checkpoint, workspace.root / "loaded")
+        elif parent := launch.spec.get("fork_from"):
+            raise DataError(f"fork_from: the checkpoint {parent} has been deleted")
+        if isinstance(launch.init, StoredCheckpoint):
+            assignment.init = self._download(launch.init, workspace.root / "loaded")
+        elif launch.init:
+            assignment.init = self._persist(partial(self._model_folder, launch.init))
+        if launch.baseline:
+            assignment.baseline = self._baseline(launch.baseline, workspace.root / "baseline")
+        workspace.assignment.write_text(assignment.model_dump_json())
 
-def _baseline(given: StoredBaseline, folder: Path, store: Store, persist: Persist) -> Baseline:
-    try:
-        baseline = Baseline(folder=_download(given.checkpoint, folder / "model", store, persist), spec=given.spec)
-    except Damaged as error:  # which must not be held against the checkpoint that is being evaluated
-        raise DataError(f"the baseline {given.checkpoint.id} is damaged: {error}") from None
-    for number, key in enumerate(given.earlier_results):
-        with suppress(FileNotFoundError):  # an evaluation that reused results wrote none
-            for name in RESULT_FILES:
-                persist(partial(store.download, f"{key}/{name}", folder / str(number) / name))
-            baseline.earlier_results.append(folder / str(number))
-    return baseline
-
-
-def _download(checkpoint: StoredCheckpoint, folder: Path, store: Store, persist: Persist) -> Path:
-    store = open_store(checkpoint.origin) if checkpoint.origin else store
-    for file in checkpoint.files:
-        local = Path(open_store(str(folder)).uri(file.path))
+    def _baseline(self, given: StoredBaseline, folder: Path) -> Baseline:
         try:
-            persist(partial(store.download, file.key, local))
-        except FileNotFoundError:
-            # A node that sees none of the store is misconfigured, and must not condemn a good checkpoint.
-            if not any(persist(partial(store.exists, other.key)) for other in checkpoint.files):
-                raise DataError(f"no file of checkpoint {checkpoint.id} is in the store at {store.url}") from None
-            raise Damaged(f"{file.path} is missing") from None
-        if (size := local.stat().st_size) != file.size:
-            raise Damaged(f"{file.path} has {size:,} bytes in place of {file.size:,}")
-        if sha256(local) != file.sha256:
-            raise Damaged(f"{file.path} does not match its SHA-256")
-    return folder
+            baseline = Baseline(folder=self._download(given.checkpoint, folder / "model"), spec=given.spec)
+        except Damaged as error:  # which must not be held against the checkpoint that is being evaluated
+            raise DataError(f"the baseline {given.checkpoint.id} is damaged: {error}") from None
+        for number, key in enumerate(given.earlier_results):
+            with suppress(FileNotFoundError):  # an evaluation that reused results wrote none
+                for name in RESULT_FILES:
+                    self._persist(partial(self._store.download, f"{key}/{name}", folder / str(number) / name))
+                baseline.earlier_results.append(folder / str(number))
+        return baseline
 
+    def _download(self, checkpoint: StoredCheckpoint, folder: Path) -> Path:
+        store = self._persist.open(checkpoint.origin) if checkpoint.origin else self._store
+        for file in checkpoint.files:
+            local = Path(open_store(str(folder)).uri(file.path))
+            try:
+                self._persist(partial(store.download, file.key, local))
+            except FileNotFoundError:
+                raise self._explain_absence(checkpoint, file.path, store) from None
+            if (size := local.stat().st_size) != file.size:
+                raise Damaged(f"{file.path} has {size:,} bytes in place of {file.size:,}")
+            if sha256(local) != file.sha256:
+                raise Damaged(f"{file.path} does not match its SHA-256")
+        return folder
 
-def _model_folder(location: str, settings: Settings) -> Path:
-    if not is_absolute(location):
-        raise DataError(f"init_from: the checkpoint {location} has been deleted")
-    if problem := problem_with(location, settings.data_roots):
-        raise DataError(f"init_from: {problem}")
-    return mirror(location, settings.cache_dir / "models") if is_s3(location) else Path(location)
+    def _explain_absence(self, checkpoint: StoredCheckpoint, path: str, store: Store) -> Exception:
+        """This node may be the one that is wrong, so only the API's word condemns a checkpoint."""
+        reply = self._send("missing", Missing, checkpoint_id=checkpoint.id, file=path)
+        missing = f"{path} of checkpoint {checkpoint.id} is not in the store at {store.url}"
+        match Whereabouts.model_validate_json(reply).file:
+            case "lost":
+                return Damaged(f"{path} is missing")
+            case "present":
+                return DataError(f"{missing}, though the API finds it; check this node's mounts and DALSEGNO_STORE_URL")
+        return DataError(f"{missing}, and the API finds no checkpoint of that run; is the store mounted?")
+
+    def _model_folder(self, location: str) -> Path:
+        if not is_absolute(location):
+            raise DataError(f"init_from: the checkpoint {location} has been deleted")
+        if problem := problem_with(location, self._settings.data_roots):
+            raise DataError(f"init_from: {problem}")
+        if not is_s3(location):
+            return Path(location)
+        return mirror(location, self._settings.cache_dir / "models", self._store.on_progress)
 
 
 def _probe(launch: Launch, store: Store, roots: Sequence[str] | None) -> None:

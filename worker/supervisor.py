@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import errno
 import logging
+import math
 import shutil
 import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,21 +19,24 @@ from typing import Any
 
 from dalsegno.errors import ApiError, DalSegnoError
 from dalsegno.journal import Failed, Noted, ProfileRequest, Sampled, Workspace
-from dalsegno.protocol import Claim, Farewell, Launch, Order, Outcome, Sender, Shipment
+from dalsegno.protocol import Chunk, Claim, Farewell, Launch, Order, Outcome, Receipt, Sender, Shipment
 from dalsegno.settings import Settings
-from dalsegno.store import open_store, replacing
+from dalsegno.store import replacing
 
 from . import devices
 from .forkserver import ForkServer
 from .link import GaveUp, Link, patiently
+from .persistence import PUBLISHING_PATIENCE, STAGING_PATIENCE, Persistence
 from .publishing import Publisher
 from .shipping import Shipper
-from .staging import Damaged, stage
+from .staging import Damaged, Stager
 from .torchrun import Torchrun, environment, free_port
 from .watching import Watch
 
 log = logging.getLogger("dalsegno.worker")
 POLL, SAMPLE_EVERY = 0.05, 10  # seconds
+LAST_WORDS = 5  # seconds that a dropped attempt gets to ship the rest of its logs
+LEAVING_SILENCE = 15  # seconds that a worker which is shutting down waits for an upload that does not move
 
 
 @dataclass(frozen=True)
@@ -50,14 +55,22 @@ class Supervisor:
     def __init__(self, attempt_id: str, host: Host) -> None:
         self._id, self._host = attempt_id, host
         self._workspace = Workspace(host.folder / attempt_id)
-        self._store = open_store(host.settings.store_url)
         # Each implies those before it.
         self._stop, self._kill, self._drop = threading.Event(), threading.Event(), threading.Event()
+        self._no_waiting = threading.Event()  # for the store: the attempt is dropped, or its worker is leaving
         self._trouble: Exception | None = None
+        self.watch: Watch | None = None  # once the ranks have been started
 
     def order(self, order: Order) -> None:
         for event in (self._stop, self._kill, self._drop)[: ("stop", "abort", "drop").index(order) + 1]:
             event.set()
+        if order == "drop":
+            self._no_waiting.set()
+
+    def leave(self) -> None:
+        """The worker is shutting down: save and publish, but do not wait for a store that fails."""
+        self._no_waiting.set()
+        self.order("stop")
 
     def profile(self, request: ProfileRequest) -> None:
         """Each heartbeat repeats it until it is done, so a request that comes before the ranks do is not lost."""
@@ -68,7 +81,10 @@ class Supervisor:
     def run(self) -> None:
         """When this returns, no process of the attempt is left."""
         try:
-            outcome = self._attend()
+            try:
+                outcome = self._attend()
+            except GaveUp:  # dropped before its claim was answered
+                outcome = Outcome(kind="aborted")
             shutil.rmtree(self._workspace.root, ignore_errors=True)
             self._send("finish", Farewell, outcome=outcome)
             log.info("attempt %s: %s", self._id, outcome.failure.message if outcome.failure else outcome.kind)
@@ -79,7 +95,8 @@ class Supervisor:
 
     def _send(self, what: str, kind: type[Sender], **fields: Any) -> bytes:
         send = partial(self._host.link.send, f"attempts/{self._id}/{what}", kind, **fields)
-        return patiently(send, threading.Event(), log.debug)  # the heartbeat already tells of an outage
+        give_up = threading.Event() if kind is Farewell else self._drop  # only the farewell frees the devices
+        return patiently(send, give_up, log.debug)  # the heartbeat already tells of an outage
 
     def _claim(self) -> Launch:
         """Asks again until the first node has said where the ranks meet."""
@@ -92,23 +109,23 @@ class Supervisor:
         launch = self._claim()
         log.info("attempt %s: starting %d %s processes", self._id, len(launch.devices), launch.device)
 
-        def note_outage(why: str) -> None:
-            shipper.add(Noted(message=f"node {self._host.link.node} is waiting for the store: {why}"))
+        def note(news: str) -> None:
+            shipper.add(Noted(message=news))
 
-        publisher = Publisher(
-            launch,
-            self._workspace,
-            self._store,
-            partial(patiently, give_up=self._drop, on_outage=note_outage),
-            self._send,
-        )
-        shipper = Shipper(
-            launch, self._workspace, lambda chunks: self._send("journal", Shipment, chunks=chunks), publisher.add
-        )
-        shipping, publishing = self._beside(shipper.run), self._beside(publisher.run)
+        def note_of_node(news: str) -> None:
+            note(f"node {self._host.link.node} {news}")
+
+        def ship(chunks: list[Chunk]) -> Receipt:
+            return Receipt.model_validate_json(self._send("journal", Shipment, chunks=chunks))
+
+        persist = Persistence(PUBLISHING_PATIENCE, note_of_node, interrupt=self._drop, give_up=self._no_waiting)
+        store = persist.open(self._host.settings.store_url)
+        publisher = Publisher(launch, self._workspace, store, persist, self._send, note, lambda: shipper.catch_up())
+        shipper: Shipper = Shipper(launch, self._workspace, ship, publisher.add, publisher.repeat)
+        self._beside(shipper.run)
+        publishing = self._beside(publisher.run)
         try:
-            persist = partial(patiently, give_up=self._stop, on_outage=note_outage)
-            stage(launch, self._workspace, self._host.settings, self._store, persist)
+            self._stage(launch, Persistence(STAGING_PATIENCE, note_of_node, interrupt=self._stop, give_up=self._stop))
             outcome = self._interrupted() if self._stop.is_set() else self._train(launch, shipper)
         except GaveUp:
             outcome = self._interrupted()
@@ -116,21 +133,56 @@ class Supervisor:
             outcome = self._blame(error)
 
         # The lease is kept until all that the ranks left is with the API and in the store.
-        self._beside(shipper.drain).join()
+        self._drain(shipper)
         publisher.close()
         while publishing.is_alive() and not self._drop.is_set():
             publishing.join(POLL)
+            if self._no_waiting.is_set() and persist.silence() > LEAVING_SILENCE:
+                self.order("drop")
+        if self._drop.is_set() and persist.is_failing:
+            note_of_node("has stopped waiting for the store; what it had not published is discarded")
         shipper.close()
-        shipping.join()
+        self._drain(shipper)
         if self._trouble:
             return self._blame(self._trouble)
-        return Outcome(kind="aborted") if self._drop.is_set() else outcome
+        if self._drop.is_set():
+            return Outcome(kind="aborted")
+        if outcome.kind == "complete" and (why := publisher.lost_last_checkpoint()):
+            return self._blame(DalSegnoError(why))
+        return outcome
+
+    def _stage(self, launch: Launch, persist: Persistence) -> None:
+        """In a thread that any order leaves behind, since a request or a mount that hangs cannot be interrupted."""
+        self._workspace.journal(0).parent.mkdir(parents=True)
+        ending: Future[None] = Future()
+
+        def stage() -> None:
+            try:
+                Stager(self._host.settings, persist, self._send).stage(launch, self._workspace)
+                ending.set_result(None)
+            except Exception as error:
+                ending.set_exception(error)
+
+        thread = threading.Thread(target=stage, daemon=True)
+        thread.start()
+        while thread.is_alive():
+            if self._stop.is_set():
+                raise GaveUp
+            thread.join(POLL)
+        ending.result()
+
+    def _drain(self, shipper: Shipper) -> None:
+        draining, deadline = self._beside(shipper.drain), math.inf
+        while draining.is_alive() and time.monotonic() < deadline:
+            draining.join(POLL)
+            if self._drop.is_set():
+                deadline = min(deadline, time.monotonic() + LAST_WORDS)
 
     def _train(self, launch: Launch, shipper: Shipper) -> Outcome:
         host = self._host
         gpus = [host.gpus[index] for index in launch.devices] if launch.device == "cuda" else []
         torchrun = Torchrun(launch, self._workspace, environment(launch, gpus, host.address), host.forks)
-        watch = Watch(launch, self._workspace, torchrun, shipper.hurry)
+        watch = self.watch = Watch(launch, self._workspace, torchrun, shipper.hurry)
         deadline, sample_at = None, 0.0
         try:
             while not watch.is_over() and not self._kill.wait(POLL):
@@ -158,7 +210,7 @@ class Supervisor:
             try:
                 work()
             except Exception as error:
-                if not self._drop.is_set():
+                if not self._drop.is_set() and not isinstance(error, GaveUp):
                     self._trouble = error
                 self.order("drop")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 
 from dalsegno.journal import LINE_OVERHEAD
@@ -37,6 +38,11 @@ class Tail:
                     budget -= len(line) + LINE_OVERHEAD
                 self._is_in_long_line = not is_whole
         return found
+
+    def rewind(self, number: int) -> None:
+        """Go on with the line that has this number, counted from 0."""
+        with self._path.open("rb") as file:
+            self._offset, self._is_in_long_line = sum(map(len, islice(file, number))), False
 
     def skip(self, keep: int) -> int:
         """Pass over all but the last `keep` bytes, and say how many that was."""

@@ -9,7 +9,7 @@ def test_a_large_asset_is_stored_once_and_a_published_checkpoint_leaves_the_disk
     workspace, store, committed = Workspace(tmp_path / "node"), open_store(str(tmp_path / "store")), []
     launch = Launch.model_construct(run_id="r", prefix="runs/r/attempt-1", devices=[0])
     publisher = publishing.Publisher(
-        launch, workspace, store, lambda do: do(), lambda *_, files, **__: committed.append(files)
+        launch, workspace, store, lambda do: do(), lambda *_, files, **__: committed.append(files), print, lambda: None
     )
     contents = {"tensors": b"t" * 20, "assets/codec": b"c" * 20, "assets/statistics": b"s"}
     for step in (1, 2):

@@ -6,18 +6,18 @@ import fcntl
 import hashlib
 import io
 import os
-import time
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dalsegno.store import S3Store, StoreUnavailable
+from dalsegno.patience import keep_trying
+from dalsegno.store import S3Store, StoreDenied, StoreUnavailable
 
 LARGEST_BLOCK = 1 << 20
 PAGE = 4096  # what a disk gives to the smallest file
 STRIPES = 16  # each has its own lock and share of the bound, so that an eviction scans and stalls only a part
 READ_AHEAD = 16  # blocks in one request, at most
-WAITS = (1, 2, 4, 8, 15)  # seconds between tries; a short outage should not cost a run its attempt
+PATIENCE = 60  # seconds; neither a short outage nor a change of keys should cost a run its attempt
 
 
 class BlockCache:
@@ -135,11 +135,11 @@ class RemoteFile(Seekable):
             raise self.failure
         store, span = S3Store(self._uri), range(start, min(start + size, self._size))
         try:
-            for wait in WAITS:
-                with suppress(StoreUnavailable):
-                    return store.read_range("", span, self._stamp)
-                time.sleep(wait)
-            return store.read_range("", span, self._stamp)
+            return keep_trying(
+                partial(store.read_range, "", span, self._stamp),
+                lambda error: PATIENCE if isinstance(error, StoreUnavailable | StoreDenied) else 0,
+                lambda error: print(f"trying again for up to {PATIENCE} s: {error}", flush=True),
+            )
         except Exception as error:
             self.failure = error
             raise

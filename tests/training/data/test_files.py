@@ -61,7 +61,7 @@ def test_a_short_outage_is_waited_out_and_a_long_one_is_not_blamed_on_the_file(s
             return audio.read(8000)
 
     monkeypatch.setattr(S3Store, "read_range", faulty)
-    monkeypatch.setattr(blocks, "WAITS", (0, 0))
     assert read("a", failures=2).tolist() == [0.5] * 8000
+    monkeypatch.setattr(blocks, "PATIENCE", 0.01)
     with pytest.raises(StoreUnavailable):
         read("b", failures=3)
