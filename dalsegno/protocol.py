@@ -128,7 +128,7 @@ class Missing(Sender):
     """A file of a checkpoint that this node does not find in the store."""
 
     checkpoint_id: str
-    path: str
+    file: str  # its path in the checkpoint
 
 
 class Whereabouts(BaseModel):

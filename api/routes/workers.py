@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from dalsegno import protocol
 from dalsegno.spec import restore
 
-from .. import attempts, dispatch, ingest, jobs, leases, outputs, submissions
+from .. import attempts, dispatch, ingest, jobs, leases, outputs, submissions, whereabouts
 from ..refusals import Conflict, Unauthorized
 from ..tables import Job
 from .inputs import WORKER, TheService
@@ -78,11 +78,16 @@ def claim(service: TheService, attempt_id: str, message: protocol.Claim) -> prot
         return attempts.claim(session, attempt_id, message)
 
 
-@router.post("/attempts/{attempt_id}/journal", status_code=204)
+@router.post("/attempts/{attempt_id}/journal")
 @lane("workers")
-def ship(service: TheService, attempt_id: str, message: protocol.Shipment) -> None:
-    with service.database.recording() as session:
-        ingest.take_shipment(session, attempt_id, message)
+def ship(service: TheService, attempt_id: str, message: protocol.Shipment) -> Response:
+    return encoded(ingest.receive(service.database, attempt_id, message))
+
+
+@router.post("/attempts/{attempt_id}/missing")
+@lane("workers")
+def look_for_file(service: TheService, attempt_id: str, message: protocol.Missing) -> protocol.Whereabouts:
+    return whereabouts.look_for(service.database, service.store, attempt_id, message)
 
 
 @router.post("/attempts/{attempt_id}/parts", status_code=204)
@@ -103,4 +108,4 @@ def deliver(service: TheService, attempt_id: str, message: protocol.Delivered) -
 @lane("workers")
 def finish(service: TheService, attempt_id: str, message: protocol.Farewell) -> None:
     with service.deciding() as session:
-        attempts.finish(session, attempt_id, message)
+        ingest.take_farewell(session, attempt_id, message)
