@@ -86,7 +86,7 @@ class Agent:
                 supervisors, is_leaving = dict(self._supervisors), self._leaving.is_set()
             if is_leaving:
                 for supervisor in supervisors.values():
-                    supervisor.order("stop")
+                    supervisor.leave()
             gone = self._beat(supervisors, gone, is_leaving, welcome.lease_seconds)
             if is_leaving and not supervisors:
                 if not celery.is_alive():

@@ -103,7 +103,7 @@ class ControlPlane(RuleBasedStateMachine):
         def beat(gone):
             message = protocol.Heartbeat(supervising=list(self.processes[node]), gone=gone, **self.senders[node])
             with self.database.deciding() as session:
-                return leases.heartbeat(session, message)
+                return leases.heartbeat(session, message).orders
 
         orders = beat([])
         for attempt, order in orders.items() if obey else ():
