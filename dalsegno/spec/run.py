@@ -20,7 +20,6 @@ from .options import (
 )
 from .sections import Checkpoint, Data, Ema, Evaluation, Optimizer, Resources, Samples, Train
 
-
 MOST_STEPS = 2**31 - 1
 
 

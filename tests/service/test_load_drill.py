@@ -65,10 +65,11 @@ def test_the_music_example_trains_in_one_attempt_under_a_flood_and_before_a_swee
     with ThreadPoolExecutor(VIEWERS) as threads:
         floods = [threads.submit(flood, production.url, tokens[n % 3], paths, replies, is_over) for n in range(VIEWERS)]
         try:
-            for run in client.follow(run.id):  # noqa: B020
+            for _ in client.follow(run.id):
                 memory = max(memory, api.memory_info().rss)
         finally:
             is_over.set()
+    run = client.run(run.id)
     for one in floods:
         one.result()
     print(f"replies by status: {dict(replies)}; the API's peak: {memory / 1e6:.0f} MB; {run.goodput}")
