@@ -31,8 +31,9 @@ drills: install
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	.ci/as-installed .lint
+	cd .lint && ../$(BIN)/mypy --config-file ../pyproject.toml
+	cd .lint && ../$(BIN)/lint-imports ../pyproject.toml
 
 bench: install
 	$(BIN)/python -m benchmarks

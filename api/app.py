@@ -15,17 +15,20 @@ from dalsegno.errors import DalSegnoError
 from dalsegno.schemas import ProblemDetails
 from dalsegno.settings import Settings
 
-from . import auth, problems, routes, schema
+from . import routes
+from .access import auth
+from .db import revisions
 from .monitoring import Monitor, Timed
+from .routes import error_replies
 from .service import Service
 from .ui import routes as ui
 
 
 def create_app(settings: Settings, *, migrate: bool = False) -> FastAPI:
     service = Service(settings)
-    (schema.migrate if migrate else schema.require_current)(service.database)
+    (revisions.migrate if migrate else revisions.require_current)(service.database)
     with service.database.deciding() as session:
-        auth.admit_first(session, settings.token.get_secret_value() if settings.token else None)
+        auth.ensure_an_admin(session, settings.token.get_secret_value() if settings.token else None)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -44,7 +47,7 @@ def create_app(settings: Settings, *, migrate: bool = False) -> FastAPI:
         responses={"4XX": {"description": "Refused", "model": ProblemDetails, "content": refusal}},
     )
     app.state.service, app.state.monitor = service, Monitor(service.database, service.chores)
-    problems.install(app)
+    error_replies.install(app)
     app.add_middleware(Timed, monitor=app.state.monitor)
     for subject in (*routes.SUBJECTS, ui):
         app.include_router(subject.router)

@@ -15,7 +15,7 @@ from typing import Literal, TypeVar
 import anyio
 from anyio import CapacityLimiter, Semaphore, to_thread
 
-from .refusals import TooManyRequests, Unavailable
+from .errors import TooManyRequests, Unavailable
 
 T = TypeVar("T")
 LaneName = Literal["heartbeats", "workers", "tokens", "users", "submissions", "store"]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dalsegno import schemas
 from dalsegno.documents import storable
 
-from .tables import now
+from .db.tables import now
 
 log = logging.getLogger("dalsegno.api")
 LOGGED_EVERY = 60  # seconds, while it goes on failing
@@ -20,7 +20,7 @@ class Chore:
     """Repeats `work` in a thread of its own, so that one slow server holds up nothing else."""
 
     def __init__(self, name: str, work: Callable[[], object], seconds: float) -> None:
-        self.health = schemas.Chore(name=name)
+        self.health = schemas.ChoreHealth(name=name)
         self._work, self._seconds, self._logged_at = work, seconds, 0.0
         self._woken, self._stopped = threading.Event(), False
         self.thread = threading.Thread(target=self._repeat, name=name, daemon=True)

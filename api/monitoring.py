@@ -12,12 +12,12 @@ from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dalsegno.journal import JobKind
 from dalsegno.schemas import State
+from dalsegno.wire.kinds import JobKind
 
 from .chores import Chore
-from .database import Database
-from .tables import Hold, Job, Node, now
+from .db.database import Database
+from .db.tables import Hold, Job, Node, now
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 

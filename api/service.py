@@ -12,19 +12,20 @@ from datetime import datetime
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
-from dalsegno.protocol import LAUNCH_TASK
 from dalsegno.settings import Settings
-from dalsegno.store import open_store
+from dalsegno.storage.store import open_store
+from dalsegno.wire.protocol import LAUNCH_TASK
 
-from . import garbage, isolation, leases
-from .auth import Callers
+from .access.auth import Callers
+from .access.webhooks import Outbox
 from .capacity import make_lanes
+from .checkpoints import garbage
 from .chores import Chore
-from .database import Database
-from .dispatch import Broker, Message, due_messages
-from .placing import place
-from .tables import now
-from .webhooks import Outbox
+from .db.database import Database
+from .db.tables import now
+from .scheduling import isolation, leases
+from .scheduling.dispatch import Broker, Message, due_messages
+from .scheduling.placing import place
 
 
 def tick(session: Session, moment: datetime, lease_seconds: float, unanswered_seconds: float = 0) -> list[Message]:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
-from dalsegno.model_folders import MANIFEST
-from dalsegno.store import open_store
+from dalsegno.storage.model_folders import MANIFEST
+from dalsegno.storage.store import open_store
 from tests.support.servers import SeaweedFs
 
 from .results import note, report, seconds

@@ -25,12 +25,12 @@ import soundfile
 import torch
 from symusic import Note, Score, Track
 
-from dalsegno.journal import Assignment, Workspace
 from dalsegno.spec import resolve
 from dalsegno.training.engine.feed import Feed
 from dalsegno.training.engine.preparation import Preparation
 from dalsegno.training.engine.setup import fit, open_method
-from dalsegno.training.engine.world import World
+from dalsegno.training.parallel.world import World
+from dalsegno.wire.journal import Assignment, Workspace
 
 from .results import note, report
 from .trainings import Unheard

@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from dalsegno.worker import shipping
+from dalsegno.worker.attempt import shipping
 
 from .nodes import SERIES, SyntheticNode
 from .results import medians, note, report

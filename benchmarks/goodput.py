@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from dalsegno.journal import Workspace
 from dalsegno.spec import read_spec
+from dalsegno.wire.journal import Workspace
 
 from .results import note, report
 from .services import Up, until

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from dalsegno.documents import merge
-from dalsegno.training.engine.building import materialize
+from dalsegno.training.parallel.building import materialize
 
 from .results import note, report
 from .services import Up, until

@@ -11,13 +11,15 @@ import random
 from functools import partial
 
 import dalsegno
-from dalsegno.api import jobs, leases, schema
-from dalsegno.api.database import Database
-from dalsegno.api.scheduler import Machine, Running, Waiting, schedule
+from dalsegno.api.db import revisions
+from dalsegno.api.db.database import Database
+from dalsegno.api.db.tables import now
+from dalsegno.api.jobs import jobs
+from dalsegno.api.scheduling import leases
+from dalsegno.api.scheduling.scheduler import Machine, Running, Waiting, schedule
 from dalsegno.api.service import tick
-from dalsegno.api.tables import now
-from dalsegno.protocol import Registration
 from dalsegno.spec.sections import Resources
+from dalsegno.wire.protocol import Registration
 
 from .results import medians, note, report, seconds
 
@@ -46,7 +48,7 @@ def time_function(queue: list[Waiting]) -> None:
 
 def time_rounds(queue: list[Waiting], url: str) -> None:
     database = Database(url)
-    schema.migrate(database)
+    revisions.migrate(database)
     with database.deciding() as session:
         for node in range(NODES):
             about = {"version": dalsegno.__version__, "address": "127.0.0.1", "slots": 0, "gpus": GPUS}

@@ -20,8 +20,8 @@ import psutil
 import sqlalchemy as sql
 
 from dalsegno import Client
-from dalsegno.api import schema
-from dalsegno.api.database import Database
+from dalsegno.api.db import revisions
+from dalsegno.api.db.database import Database
 from tests.support import servers
 
 from .peers import Peer
@@ -149,7 +149,7 @@ class Api(DalSegno):
         super().__init__()
         self.database_url = database_url
         database = Database(database_url)
-        schema.migrate(database)
+        revisions.migrate(database)
         database.engine.dispose()
 
     def launch(self) -> tuple[Sequence[Any], dict[str, str]]:

@@ -12,7 +12,7 @@ from statistics import median
 import torch
 
 from dalsegno.spec import METHODS
-from dalsegno.training.engine.flops import product_rate
+from dalsegno.training.monitoring.flops import product_rate
 
 from .results import note, report
 from .trainings import paces, starter, training

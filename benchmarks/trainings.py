@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import torch
 
 from dalsegno.documents import merge
-from dalsegno.journal import Assignment, Record, Workspace
 from dalsegno.spec import read_spec, resolve
-from dalsegno.training.engine.reporting import Reporter
 from dalsegno.training.engine.setup import Training, set_up
-from dalsegno.training.engine.world import World
+from dalsegno.training.monitoring.reporting import Reporter
+from dalsegno.training.parallel.world import World
 from dalsegno.training.starters import write_starter
+from dalsegno.wire.journal import Assignment, Record, Workspace
 
 SCRATCH = TemporaryDirectory(prefix="dalsegno-bench-")
 WORKSPACE = Workspace(Path(SCRATCH.name) / "attempt")

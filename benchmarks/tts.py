@@ -16,7 +16,7 @@ from unittest import mock
 
 from safetensors.torch import save_file
 
-from dalsegno.spec.tts import RELEASED_VOCABULARY, SCRATCH_VOCABULARY
+from dalsegno.training.methods.tts.spec import RELEASED_VOCABULARY, SCRATCH_VOCABULARY
 from dalsegno.training.methods.tts.tokens import Vocabulary
 
 from .peers import Peer

@@ -21,10 +21,10 @@ def load(model: str | Path, *, weights: str = "raw", device: str = "auto") -> An
     released model. `weights` is `raw` or the name of an EMA.
     """
     from .extras import require
-    from .fetching import model_folder
+    from .storage.fetching import model_folder
 
     require("worker")
-    from dalsegno.training.inference import load_for_inference
+    from dalsegno.training.checkpoints.inference import load_for_inference
 
     return load_for_inference(model_folder(str(model)), weights=weights, device=device)
 

@@ -16,21 +16,14 @@ from pydantic import BaseModel
 
 from . import schemas
 from .errors import ApiError, DalSegnoError
-from .journal import JobKind
 from .schemas import Checkpoint, Evaluation, Run
-from .store import open_store, replacing, sha256
-from .transport import Transport
+from .storage.store import open_store, replacing, sha256
+from .wire.kinds import KINDS, kind_of
+from .wire.transport import Transport
 
 Body = TypeVar("Body", bound=BaseModel)
 Result = TypeVar("Result")
 AnyJob = TypeVar("AnyJob", bound=schemas.Job)
-_VIEWS: dict[JobKind, type[schemas.Job]] = {
-    "run": Run,
-    "evaluation": Evaluation,
-    "probe": schemas.Probe,
-    "preparation": schemas.Preparation,
-    "batch": schemas.Batch,
-}
 SpecLike = Mapping[str, Any] | str | Path
 OUTAGE_SECONDS = 300  # that a wait sits out
 
@@ -39,15 +32,11 @@ def route(*parts: str) -> str:
     return "".join(f"/{quote(part, safe='@:')}" for part in parts)
 
 
-def _kind(job_id: str) -> JobKind:
-    return next((kind for kind, letter in schemas.LETTERS.items() if job_id.startswith(letter)), "run")
-
-
 def job_route(job_id: str, *parts: str) -> str:
-    return route(schemas.COLLECTIONS[_kind(job_id)], job_id, *parts)
+    return route(KINDS[kind_of(job_id)].collection, job_id, *parts)
 
 
-def outlasting(request: Callable[[], Result], deadline: float = math.inf) -> Result:
+def through_outages(request: Callable[[], Result], deadline: float = math.inf) -> Result:
     """Repeat a request through an outage of the API, such as a restart, but not past a time on the monotonic clock."""
     deadline = min(deadline, time.monotonic() + OUTAGE_SECONDS)
     while True:
@@ -144,7 +133,7 @@ class Client:
 
     def cancel(self, job_id: str) -> Any:
         """A run, or a job of any other kind. Returns it as it now is."""
-        return self._call(_VIEWS[_kind(job_id)], "POST", job_route(job_id, "cancel"))
+        return self._call(schemas.JOBS[kind_of(job_id)], "POST", job_route(job_id, "cancel"))
 
     def cancel_tagged(self, tag: str) -> list[Run]:
         """Every run with the tag that has not ended."""
@@ -173,7 +162,7 @@ class Client:
 
     def follow(self, job_id: str, timeout: float | None = None) -> Iterator[Any]:
         """The run or other job, again and again until it has ended or is paused. It outlasts an API restart."""
-        return self._poll(_VIEWS[_kind(job_id)], job_route(job_id), timeout)
+        return self._poll(schemas.JOBS[kind_of(job_id)], job_route(job_id), timeout)
 
     def _poll(self, view: type[Any], path: str, timeout: float | None) -> Iterator[Any]:
         began, ask = time.monotonic(), partial(self._call, view, "GET", path)
@@ -183,7 +172,7 @@ class Client:
         except ApiError as error:  # a service that this client has never reached is not worth waiting for
             if not (error.is_temporary and self.transport.has_answered):
                 raise
-            job = outlasting(ask, deadline)
+            job = through_outages(ask, deadline)
         while True:
             yield job
             if job.state in (*schemas.ENDED, "paused"):
@@ -191,7 +180,7 @@ class Client:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"{job.id} is still {job.state} after {timeout:g} s: {job.reason}")
             time.sleep(min(0.25 + (time.monotonic() - began) / 200, 2))
-            job = outlasting(ask, deadline)
+            job = through_outages(ask, deadline)
 
     # ---- What they report
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from .journal import ScoreValue
+from .wire.journal import ScoreValue
 
 
 def escape(text: str) -> str:

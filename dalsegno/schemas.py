@@ -7,14 +7,12 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
 from pydantic import AwareDatetime, BaseModel, FailFast, Field, HttpUrl
 
-from .journal import BatchItem, Check, DataReport, JobKind, SampleFile, ScoreValue, SkippedFile, Verdict
-from .nonfinite import Number, Numbers
+from .wire.journal import BatchItem, Check, DataReport, SampleFile, ScoreValue, SkippedFile, Verdict
+from .wire.kinds import JobKind
+from .wire.nonfinite import Number, Numbers
 
 State = Literal["queued", "starting", "running", "publishing", "paused", "succeeded", "failed", "cancelled"]
 ENDED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
-# An id's first letter says what it belongs to.
-LETTERS: dict[JobKind, str] = {"run": "r", "evaluation": "e", "probe": "p", "preparation": "d", "batch": "b"}
-COLLECTIONS: dict[JobKind, str] = {kind: "batches" if kind == "batch" else f"{kind}s" for kind in LETTERS}
 Role = Literal["viewer", "member", "worker", "admin"]
 Step = Annotated[int, Field(ge=0, le=2**53)]
 Reference = Annotated[
@@ -443,7 +441,7 @@ class Readiness(BaseModel):
     store: str
 
 
-class Chore(BaseModel):
+class ChoreHealth(BaseModel):
     """Work that a replica of the API repeats in the background."""
 
     name: str
@@ -455,3 +453,12 @@ class Chore(BaseModel):
 
 class Probe(Job):
     findings: list[str]
+
+
+JOBS: dict[JobKind, type[Job]] = {
+    "run": Run,
+    "evaluation": Evaluation,
+    "probe": Probe,
+    "preparation": Preparation,
+    "batch": Batch,
+}

@@ -11,7 +11,7 @@ from pydantic import Field, SecretStr, ValidationError, field_validator, model_v
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from .errors import DalSegnoError
-from .locations import absolute
+from .storage.locations import absolute
 
 PREFIX = "DALSEGNO_"
 

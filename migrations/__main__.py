@@ -5,9 +5,9 @@ from tempfile import TemporaryDirectory
 
 from alembic import command
 
-from dalsegno.api.database import Database
-from dalsegno.api.schema import alembic_config, migrate
-from dalsegno.api.tables import Base
+from dalsegno.api.db.database import Database
+from dalsegno.api.db.revisions import alembic_config, migrate
+from dalsegno.api.db.tables import Base
 
 with TemporaryDirectory() as folder:
     database = Database(f"sqlite:///{folder}/draft.db")

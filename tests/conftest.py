@@ -4,8 +4,8 @@ from functools import cache
 import pytest
 from hypothesis import settings
 
-from dalsegno import store
 from dalsegno.spec import read_spec
+from dalsegno.storage import store
 from support import servers
 from support.faulty_s3 import FaultyS3
 from support.nodes import PretendNode

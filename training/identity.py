@@ -12,8 +12,8 @@ from functools import cache
 from importlib import metadata
 
 import dalsegno
-from dalsegno.model_folders import Manifest
 from dalsegno.spec import METHODS
+from dalsegno.storage.model_folders import Manifest
 
 from .source import TEXTS
 
@@ -92,7 +92,7 @@ def _hash(text: bytes) -> str:
 
 def _method_of(file: str) -> str | None:
     for method in METHODS:
-        if file.startswith((f"training/methods/{method}/", f"dalsegno/spec/{method}.", f"dalsegno/spec/{method}_")):
+        if file.startswith(f"training/methods/{method}/"):
             return method
     return None
 

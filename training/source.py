@@ -15,10 +15,10 @@ from types import CodeType, ModuleType
 import dalsegno
 
 # What no rank runs. The last four lie inside `dalsegno/` only once it is installed from a wheel.
-_NOT_THE_TRAINERS = {
-    *("__main__", "broker", "cli", "client", "protocol", "schemas", "transport"),
-    *("api", "migrations", "training", "worker"),
-}
+_NOT_THE_TRAINERS = (
+    *("__main__.py", "cli/", "client.py", "schemas.py", "wire/broker.py", "wire/protocol.py", "wire/transport.py"),
+    *("api/", "migrations/", "training/", "worker/"),
+)
 
 
 def _files() -> Iterator[tuple[str, Path]]:
@@ -27,7 +27,7 @@ def _files() -> Iterator[tuple[str, Path]]:
         for path in sorted(root.rglob("*.py")):
             inside = path.relative_to(root)
             is_module = all(part.isidentifier() for part in inside.with_suffix("").parts)  # not an editor's lock
-            if is_module and (root == own or Path(inside.parts[0]).stem not in _NOT_THE_TRAINERS):
+            if is_module and (root == own or not inside.as_posix().startswith(_NOT_THE_TRAINERS)):
                 yield f"{folder}/{inside.as_posix()}", path
 
 

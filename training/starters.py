@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from pathlib import Path
 
 from dalsegno.documents import merge, to_yaml
 from dalsegno.errors import DalSegnoError
 from dalsegno.spec import spec_class
+from dalsegno.spec.registry import part_of
 
 
 def write_starter(method: str, folder: Path) -> list[Path]:
@@ -16,7 +16,7 @@ def write_starter(method: str, folder: Path) -> list[Path]:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise DalSegnoError(f"'{folder}' already exists and is not empty; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
-    specs = import_module(f".methods.{method}.synthetic", __package__).write(folder)
+    specs = part_of(method, "synthetic").write(folder)
     for name, own in specs.items():
         spec = merge({"name": None, "method": method, "preset": "tiny"}, own, {"resources": {"processes_per_node": 2}})
         (folder / name).write_text(

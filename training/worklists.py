@@ -21,7 +21,7 @@ from .media.audio import find_audio
 OUT = "out"
 
 
-class Order(NamedTuple):
+class WorkItem(NamedTuple):
     where: str
     options: Request
     name: str  # of its file, in the output folder
@@ -39,9 +39,9 @@ def audio_files(given: Path) -> list[Path]:
     return files
 
 
-def read_orders(manifest: Path, section: type[Request], defaults: Mapping[str, str]) -> list[Order]:
+def read_worklist(manifest: Path, section: type[Request], defaults: Mapping[str, str]) -> list[WorkItem]:
     """A row's cells override `defaults`. Its file is named by its `out`, or else by its number."""
-    orders: dict[str, Order] = {}
+    orders: dict[str, WorkItem] = {}
     unused: set[str] = set()
     for number, (line, cells) in enumerate(
         read_table(manifest.read_bytes(), manifest.name, [*section.model_fields, OUT]), start=1
@@ -58,7 +58,7 @@ def read_orders(manifest: Path, section: type[Request], defaults: Mapping[str, s
             if field not in unused
         }
         options = from_text(section, {**defaults, **values}, partial("{}: {}".format, where))
-        orders[name.casefold()] = Order(where, options, name)
+        orders[name.casefold()] = WorkItem(where, options, name)
     if not orders:
         raise DalSegnoError(f"the manifest '{manifest}' has no rows")
     if unused:

@@ -14,16 +14,16 @@ import psutil
 from filelock import FileLock, Timeout
 
 import dalsegno
-from dalsegno import protocol
 from dalsegno.errors import ApiError, DalSegnoError
 from dalsegno.settings import Settings
+from dalsegno.wire import protocol
 
 from . import checks, devices
 from .addresses import LOOPBACK, own_address
-from .forkserver import ForkServer
-from .keeper import kill_until_gone, marked
-from .link import GaveUp, Link, patiently
-from .supervisor import Host, Supervisor
+from .attempt.supervisor import Host, Supervisor
+from .launch.forkserver import ForkServer
+from .launch.keeper import kill_until_gone, marked
+from .link import GaveUp, Link, until_answered
 from .tasks import consume, open_queue
 
 log = logging.getLogger("dalsegno.worker")
@@ -68,8 +68,8 @@ class Agent:
 
     def _serve(self, forks: ForkServer, idle_exit: float | None) -> None:
         open_queue(self._settings.broker_url, self._link.node)
-        welcome = patiently(self._register, self._leaving)
-        shared = {"store_url": welcome.store_url, "data_roots": welcome.data_roots}
+        terms = until_answered(self._register, self._leaving)
+        shared = {"store_url": terms.store_url, "data_roots": terms.data_roots}
         settings = self._settings.model_copy(update={k: v for k, v in shared.items() if not self._settings.is_given(k)})
         self._host = Host(settings, self._link, self._attempts, self._address, self._gpus, forks)
         tasks = {protocol.LAUNCH_TASK: self._launch, protocol.CHECK_TASK: self._check, protocol.PING_TASK: self._pong}
@@ -87,7 +87,7 @@ class Agent:
             if is_leaving:
                 for supervisor in supervisors.values():
                     supervisor.leave()
-            gone = self._beat(supervisors, gone, is_leaving, welcome.lease_seconds)
+            gone = self._beat(supervisors, gone, is_leaving, terms.lease_seconds)
             if is_leaving and not supervisors:
                 if not celery.is_alive():
                     raise DalSegnoError("the worker has lost its broker for good; check DALSEGNO_BROKER_URL")
@@ -98,9 +98,9 @@ class Agent:
                 busy_at = time.monotonic()
             if not celery.is_alive() or (idle_exit is not None and time.monotonic() - busy_at > idle_exit):
                 self._leaving.set()
-            self._wake.wait(min(1.0, welcome.lease_seconds / 8))
+            self._wake.wait(min(1.0, terms.lease_seconds / 8))
 
-    def _register(self) -> protocol.Welcome:
+    def _register(self) -> protocol.RegistrationReply:
         self._address = self._given_address or own_address(str(self._settings.connection()[0]))
         about = {"address": self._address, "slots": self._slots, "gpus": len(self._gpus)}
         # A worker holds this folder's lock while it lives, so one with the same folder is its successor.
@@ -113,7 +113,7 @@ class Agent:
         reply = self._link.send(
             "register", protocol.Registration, 30, version=dalsegno.__version__, gpu_model=model, **about
         )
-        return protocol.Welcome.model_validate_json(reply)
+        return protocol.RegistrationReply.model_validate_json(reply)
 
     def _beat(self, supervisors: dict[str, Supervisor], gone: list[str], is_leaving: bool, lease: float) -> list[str]:
         """Send a heartbeat and hand on its orders. Returns the attempts to report as gone with the next."""
@@ -134,7 +134,7 @@ class Agent:
             )
         except ApiError as error:
             if error.status == 404:  # an admin forgot this node while it was cut off
-                patiently(self._register, self._leaving)
+                until_answered(self._register, self._leaving)
             elif not error.is_temporary:
                 raise
             elif self._is_in_touch:

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from dalsegno.documents import storable
 from dalsegno.errors import DalSegnoError
-from dalsegno.locations import expand, is_s3, outside_roots, within
-from dalsegno.model_folders import read_origin
 from dalsegno.schemas import FieldMessage
 from dalsegno.spec import Origin
-from dalsegno.store import open_store
+from dalsegno.storage.locations import expand, is_s3, outside_roots, within
+from dalsegno.storage.model_folders import read_origin
+from dalsegno.storage.store import open_store
 
 
 def problem_with(location: str, roots: Sequence[str] | None) -> str | None:

@@ -10,16 +10,18 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from dalsegno.errors import ApiError
-from dalsegno.patience import GaveUp as GaveUp
-from dalsegno.patience import keep_trying
-from dalsegno.protocol import Sender
-from dalsegno.transport import Transport
+from dalsegno.retrying import GaveUp as GaveUp
+from dalsegno.retrying import keep_trying
+from dalsegno.wire.protocol import Sender
+from dalsegno.wire.transport import Transport
 
 T = TypeVar("T")
 log = logging.getLogger("dalsegno.worker")
 
 
-def patiently(action: Callable[[], T], give_up: threading.Event, on_outage: Callable[[str], None] = log.warning) -> T:
+def until_answered(
+    action: Callable[[], T], give_up: threading.Event, on_outage: Callable[[str], None] = log.warning
+) -> T:
     """Repeat `action` for as long as the API is unavailable. Raises GaveUp on `give_up`."""
     return keep_trying(action, _patience, lambda error: on_outage(str(error)), give_up)
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from dalsegno.broker import is_embedded, make_app, node_queue
+from dalsegno.wire.broker import is_embedded, make_app, node_queue
 
 
 def open_queue(broker_url: str, node: str) -> None:

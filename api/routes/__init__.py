@@ -5,8 +5,9 @@ from . import (
     checkpoints,
     cluster,
     evaluations,
-    history,
     insights,
+    jobs,
+    metrics,
     preparations,
     runs,
     stream,
@@ -18,6 +19,6 @@ from . import (
 
 # A request is tried against each route in turn, so the busiest come first.
 SUBJECTS = (
-    *(workers, runs, history, about, sweeps, stream, insights, checkpoints, evaluations, preparations),
+    *(workers, runs, metrics, jobs, about, sweeps, stream, insights, checkpoints, evaluations, preparations),
     *(cluster, tokens, webhooks),
 )

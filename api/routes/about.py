@@ -15,9 +15,9 @@ from dalsegno import schemas
 from dalsegno.errors import suggest
 from dalsegno.spec import METHODS, spec_class
 
-from .. import auth
-from ..refusals import NotFound
-from ..tables import Clock
+from ..access import auth
+from ..db.tables import Clock
+from ..errors import NotFound
 from .inputs import ADMIN, VIEWER, Secret, TheService
 from .lanes import LaneRoute, lane
 
@@ -61,7 +61,7 @@ def prometheus_metrics(request: Request) -> Response:
 
 
 @router.get("/chores", dependencies=[ADMIN])
-def list_chores(service: TheService) -> schemas.Page[schemas.Chore]:
+def list_chores(service: TheService) -> schemas.Page[schemas.ChoreHealth]:
     """How the background work of the replica that answers is going."""
     return schemas.Page(items=[chore.health for chore in service.chores])
 

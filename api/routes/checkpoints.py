@@ -9,13 +9,15 @@ from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
 from dalsegno import schemas
-from dalsegno.locations import within
-from dalsegno.store import open_store
+from dalsegno.storage.locations import within
+from dalsegno.storage.store import open_store
 
-from .. import aliases, checkpoints, jobs, registration, views
-from ..refusals import NotFound
+from ..checkpoints import aliases, checkpoints, registration
+from ..db.tables import Alias, AliasMove, Checkpoint
+from ..errors import NotFound
+from ..jobs import jobs
 from ..service import Service
-from ..tables import Alias, AliasMove, Checkpoint
+from . import views
 from .downloads import Range, download
 from .inputs import MEMBER, VIEWER, Member, Paging, TheService
 from .lanes import LaneRoute, lane

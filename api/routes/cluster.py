@@ -8,14 +8,15 @@ from sqlalchemy.orm import Session
 
 from dalsegno import schemas
 from dalsegno.errors import DalSegnoError
-from dalsegno.protocol import STORE_MARKER
 from dalsegno.spec.sections import Resources
-from dalsegno.store import Store
+from dalsegno.storage.store import Store
+from dalsegno.wire.protocol import STORE_MARKER
 
-from .. import controls, jobs, leases, views
-from ..placing import BRIEF
-from ..refusals import Conflict, NotFound
-from ..tables import Attempt, Event, Hold, Job, Node, new_id
+from ..db.tables import Attempt, Hold, Job, Node, new_id
+from ..errors import Conflict, NotFound
+from ..jobs import jobs
+from ..scheduling import leases, placing
+from . import views
 from .inputs import ADMIN, VIEWER, Admin, Paging, TheService
 from .lanes import LaneRoute, lane
 
@@ -44,15 +45,15 @@ def list_nodes(service: TheService, paging: Paging) -> schemas.Page[schemas.Node
 @router.get("/queue")
 def list_queue(service: TheService, paging: Paging) -> schemas.Page[schemas.Queued]:
     """The jobs of every kind that wait, in the order in which they are offered devices."""
-    order = (Job.resources["priority"].as_integer().desc(), Job.kind.in_(BRIEF).desc(), Job.queued_at, Job.number)
-    query = select(*(getattr(Job, field) for field in schemas.Queued.model_fields)).where(Job.state == "queued")
+    columns = select(Job.number, *(getattr(Job, field) for field in schemas.Queued.model_fields))
     with service.database.reading() as session:
-        return paging.by_position(
-            lambda offset, count: (
-                schemas.Queued(**row._asdict())
-                for row in session.execute(query.order_by(*order).offset(offset).limit(count))
-            )
-        )
+
+        def fetch(offset: int, count: int) -> list[schemas.Queued]:
+            numbers = placing.in_queue_order(session)[offset : offset + count]
+            rows = {row.number: row for row in session.execute(columns.where(Job.number.in_(numbers)))}
+            return [schemas.Queued(**rows[number]._asdict()) for number in numbers]
+
+        return paging.by_position(fetch)
 
 
 @router.post("/nodes/{name}/drain")
@@ -105,20 +106,6 @@ def start_probe(service: TheService, who: Admin) -> schemas.Probe:
                     shape | {"priority": -1000, "max_retries": 0, "start_seconds": 120}
                 )
                 return views.probe(
-                    jobs.enqueue(session, "probe", resources, checked=True, owner=who, request={}, spec={}), []
+                    jobs.enqueue(session, "probe", resources, checked=True, owner=who, request={}, spec={})
                 )
     raise Conflict("no ready node has a free device")
-
-
-@router.get("/probes/{probe_id}")
-def get_probe(service: TheService, probe_id: str) -> schemas.Probe:
-    with service.database.reading() as session:
-        findings = session.scalars(select(Event.message).filter_by(job_id=probe_id, kind="notice").order_by(Event.id))
-        return views.probe(jobs.find(session, "probe", probe_id), list(findings))
-
-
-@router.post("/probes/{probe_id}/cancel")
-def cancel_probe(service: TheService, who: Admin, probe_id: str) -> schemas.Probe:
-    with service.deciding() as session:
-        controls.cancel(session, job := jobs.find(session, "probe", probe_id), who)
-        return views.probe(job, [])

@@ -10,9 +10,9 @@ from typing import Annotated
 from fastapi import Header, HTTPException
 from fastapi.responses import StreamingResponse
 
-from dalsegno.store import Store
+from dalsegno.storage.store import Store
 
-from ..refusals import NotFound
+from ..errors import NotFound
 from .lanes import piece_by_piece
 
 Range = Annotated[str | None, Header(description="One range of bytes, such as `bytes=0-1023`.")]

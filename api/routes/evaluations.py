@@ -9,9 +9,11 @@ from sqlalchemy.orm import selectinload
 
 from dalsegno import schemas
 
-from .. import controls, evaluations, jobs, views
-from ..refusals import NotFound
-from ..tables import Attempt, Job
+from ..db.tables import Attempt, Job
+from ..errors import NotFound
+from ..evaluations import evaluations
+from ..jobs import jobs
+from . import views
 from .downloads import Range, download
 from .inputs import VIEWER, IdempotencyKey, Member, Paging, TheService
 from .lanes import LaneRoute, lane
@@ -45,25 +47,12 @@ def list_evaluations(
         return paging.page(session, query, Job.number, views.evaluation, newest_first=True)
 
 
-@router.get("/{evaluation_id}")
-def get_evaluation(service: TheService, evaluation_id: str) -> schemas.Evaluation:
-    with service.database.reading() as session:
-        return views.evaluation(jobs.find(session, "evaluation", evaluation_id))
-
-
-@router.post("/{evaluation_id}/cancel")
-def cancel_evaluation(service: TheService, who: Member, evaluation_id: str) -> schemas.Evaluation:
-    with service.deciding() as session:
-        controls.cancel(session, job := jobs.find(session, "evaluation", evaluation_id), who)
-        return views.evaluation(job)
-
-
 @router.get("/{evaluation_id}/samples/{name}")
 @lane("store")
 def get_sample(service: TheService, evaluation_id: str, name: str, range: Range = None) -> StreamingResponse:
     with service.database.reading() as session:
         job = jobs.find(session, "evaluation", evaluation_id)
-        sample = next((sample for sample in views.samples(job) if sample.name == name), None)
+        sample = next((sample for sample in evaluations.samples(job) if sample.name == name), None)
         if sample is None:
             raise NotFound(f"evaluation {evaluation_id} has no sample '{name}'")
         key = f"{job.attempts[-1].prefix}/samples/{name}"

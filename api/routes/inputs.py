@@ -18,8 +18,9 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from dalsegno.errors import Problem, SpecError
 from dalsegno.schemas import Page, Role
 
-from .. import auth, capacity
-from ..refusals import Forbidden
+from .. import capacity
+from ..access import auth
+from ..errors import Forbidden
 from ..service import Service
 
 Item = TypeVar("Item")
@@ -73,6 +74,7 @@ WORKER, ADMIN = Depends(_Holder("worker")), Depends(_Holder("admin"))
 Member = Annotated[str, MEMBER]
 Admin = Annotated[str, ADMIN]
 StepInPath = Annotated[int, Path(ge=0, le=2**53)]
+Bounded = Annotated[int | None, Query(ge=0, le=2**53)]
 IdempotencyKey = Annotated[str | None, Header(max_length=255, description="Repeating it gives the same result.")]
 
 

@@ -6,11 +6,13 @@ from fastapi import APIRouter, Response
 from sqlalchemy import select
 
 from dalsegno import schemas
-from dalsegno.protocol import profile_key, samples_key
+from dalsegno.wire.protocol import profile_key, samples_key
 
-from .. import batches, controls, jobs, outputs, views
-from ..refusals import NotFound
-from ..tables import Attempt, Profile, Sample
+from ..db.tables import Attempt, Profile, Sample
+from ..errors import NotFound
+from ..jobs import jobs
+from ..runs import batches, outputs
+from . import views
 from .downloads import Range, download
 from .inputs import VIEWER, Member, Paging, StepInPath, TheService
 from .lanes import LaneRoute, lane
@@ -72,16 +74,3 @@ def request_batch(service: TheService, who: Member, run_id: str, body: schemas.N
     """Queue a job that lists the examples of a step, be it past or to come."""
     with service.deciding() as session:
         return views.batch(batches.request(session, jobs.find(session, "run", run_id), body.step, who))
-
-
-@router.get("/batches/{batch_id}")
-def get_batch(service: TheService, batch_id: str) -> schemas.Batch:
-    with service.database.reading() as session:
-        return views.batch(jobs.find(session, "batch", batch_id))
-
-
-@router.post("/batches/{batch_id}/cancel")
-def cancel_batch(service: TheService, who: Member, batch_id: str) -> schemas.Batch:
-    with service.deciding() as session:
-        controls.cancel(session, job := jobs.find(session, "batch", batch_id), who)
-        return views.batch(job)

@@ -14,7 +14,7 @@ from fastapi.routing import APIRoute
 
 from .. import capacity
 from ..capacity import Lane, LaneName
-from ..refusals import Abandoned
+from ..errors import Abandoned
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 T = TypeVar("T")

@@ -7,8 +7,9 @@ from sqlalchemy import select
 
 from dalsegno import documents, schemas
 
-from .. import controls, jobs, submissions, views
-from ..tables import Job
+from ..db.tables import Job
+from ..runs import submissions
+from . import views
 from .inputs import VIEWER, Member, Paging, TheService
 from .lanes import LaneRoute, lane
 
@@ -20,9 +21,9 @@ router = APIRouter(prefix="/preparations", tags=["preparations"], dependencies=[
 def request_preparation(service: TheService, owner: Member, body: schemas.NewPreparation) -> schemas.Preparation:
     document = documents.plain(body.spec)
     submissions.refuse_if_large(submissions.size_of(document), "spec")
-    examined = submissions.examine(service.database, document, service.settings.data_roots)
+    submission = submissions.check_spec(service.database, document, service.settings.data_roots)
     with service.deciding() as session:
-        return views.preparation(submissions.create_preparation(session, body, examined, owner))
+        return views.preparation(submissions.create_preparation(session, body, submission, owner))
 
 
 @router.get("")
@@ -30,17 +31,3 @@ def list_preparations(service: TheService, paging: Paging) -> schemas.Page[schem
     query = select(Job).filter_by(kind="preparation")
     with service.database.reading() as session:
         return paging.page(session, query, Job.number, views.preparation, newest_first=True)
-
-
-@router.get("/{preparation_id}")
-def get_preparation(service: TheService, preparation_id: str) -> schemas.Preparation:
-    with service.database.reading() as session:
-        return views.preparation(jobs.find(session, "preparation", preparation_id))
-
-
-@router.post("/{preparation_id}/cancel")
-def cancel_preparation(service: TheService, who: Member, preparation_id: str) -> schemas.Preparation:
-    """What it has prepared so far is kept."""
-    with service.deciding() as session:
-        controls.cancel(session, job := jobs.find(session, "preparation", preparation_id), who)
-        return views.preparation(job)

@@ -12,12 +12,15 @@ from sqlalchemy import or_, select
 from dalsegno import documents, schemas
 from dalsegno.errors import DalSegnoError, Problem, SpecError
 
-from .. import controls, jobs, snapshots, standings, submissions, views
-from ..submissions import MAX_SPEC
-from ..tables import Job, Tag
+from ..db.tables import Job, Tag
+from ..evaluations import run_scores
+from ..jobs import controls, jobs
+from ..runs import rows, submissions
+from ..runs.submissions import MAX_SPEC
+from . import views
 from .inputs import MEMBER, VIEWER, IdempotencyKey, Member, Paging, TheService
 from .lanes import LaneRoute, lane
-from .replies import encoded, streamed
+from .replies import streamed
 
 router = APIRouter(prefix="/runs", tags=["runs"], dependencies=[VIEWER], route_class=LaneRoute)
 _SPEC_BODY = {
@@ -60,12 +63,12 @@ def submit_run(
     with service.database.reading() as session:
         if not dry_run and (job := jobs.repeated(session, "run", owner, idempotency_key, document)):
             return views.run(job)
-    examined = submissions.examine(service.database, document, service.settings.data_roots)
+    submission = submissions.check_spec(service.database, document, service.settings.data_roots)
     if dry_run:
-        return examined.dry_run()
+        return submission.dry_run()
     with service.deciding() as session:
         if not (job := jobs.repeated(session, "run", owner, idempotency_key, document)):
-            job = submissions.create(session, document, examined, owner, idempotency_key)
+            job = submissions.create(session, document, submission, owner, idempotency_key)
             response.status_code, response.headers["Location"] = 201, f"/runs/{job.id}"
         return views.run(job)
 
@@ -79,11 +82,11 @@ def list_runs(
     project: str | None = None,
     owner: str | None = None,
     tag: Annotated[list[str] | None, Query(max_length=50)] = None,
-    q: Annotated[str | None, Query(description="Part of a name or id.")] = None,
+    q: Annotated[str | None, Query(description="CheckpointPart of a name or id.")] = None,
     sort: Annotated[str | None, Query(max_length=251, description=_SORT)] = None,
 ) -> Response:
     equal = {"method": method, "project": project, "owner": owner}
-    query = snapshots.RUNS.filter_by(**{column: value for column, value in equal.items() if value is not None})
+    query = rows.RUNS.filter_by(**{column: value for column, value in equal.items() if value is not None})
     if state:
         query = query.where(Job.state.in_(state))
     for one in tag or []:
@@ -92,10 +95,10 @@ def list_runs(
         query = query.where(or_(Job.name.icontains(q, autoescape=True), Job.id.icontains(q, autoescape=True)))
     show = partial(views.run, in_list=True)
     with service.database.reading() as session:
-        load = partial(snapshots.load, session)
+        load = partial(rows.load, session)
         if not sort:
             return streamed(paging.in_pieces(lambda part: part.by_key(load, query, Job.number, show, True)))
-        query = standings.in_order(session, query, sort)
+        query = run_scores.in_order(session, query, sort)
 
         def fetch(offset: int, count: int) -> Iterable[schemas.Run]:
             return map(show, load(query.offset(offset).limit(count)))
@@ -111,23 +114,10 @@ def cancel_tagged_runs(service: TheService, who: Member, body: schemas.Tagged) -
         return schemas.Page(items=[views.run(job, in_list=True) for job in cancelled])
 
 
-@router.get("/{run_id}", response_model=schemas.Run)
-def get_run(service: TheService, run_id: str) -> Response:
-    with service.database.reading() as session:
-        return encoded(views.run(snapshots.find(session, run_id)))
-
-
 @router.patch("/{run_id}", dependencies=[MEMBER])
 def edit_run(service: TheService, run_id: str, body: schemas.RunChanges) -> schemas.Run:
     with service.database.deciding() as session:
         controls.edit(session, job := jobs.find(session, "run", run_id), body)
-        return views.run(job)
-
-
-@router.post("/{run_id}/cancel")
-def cancel_run(service: TheService, who: Member, run_id: str) -> schemas.Run:
-    with service.deciding() as session:
-        controls.cancel(session, job := jobs.find(session, "run", run_id), who)
         return views.run(job)
 
 

@@ -19,10 +19,13 @@ from sqlalchemy.orm import Session
 from dalsegno.errors import Problem, SpecError
 from dalsegno.schemas import ENDED
 
-from .. import auth, jobs, metrics, views
-from ..refusals import Refusal
+from ..access import auth
+from ..db.tables import Event, Job, LogLine
+from ..errors import Refusal
+from ..jobs import jobs
+from ..metrics import metrics
 from ..service import Service
-from ..tables import Event, Job, LogLine
+from . import views
 from .inputs import VIEWER, Secret, TheService
 from .lanes import LaneRoute, serve
 from .replies import read_back, spool

@@ -6,7 +6,8 @@ from fastapi import APIRouter, Response
 
 from dalsegno import documents, schemas
 
-from .. import sweeps, views
+from ..runs import sweeps
+from . import views
 from .inputs import IdempotencyKey, Member, TheService
 from .lanes import LaneRoute, lane
 
@@ -27,10 +28,10 @@ def submit_sweep(
     documents.plain(body.model_dump())
     response.status_code, tag = 200, sweeps.tag_for(body, owner, idempotency_key)
     specs = sweeps.expand(body, tag)
-    examined = sweeps.examine(service.database, specs, service.settings.data_roots)
+    checked = sweeps.check_specs(service.database, specs, service.settings.data_roots)
     if dry_run:
-        return schemas.DrySweep(runs=[one.dry_run() for one in examined])
+        return schemas.DrySweep(runs=[one.dry_run() for one in checked])
     with service.deciding() as session:
         if not (runs := sweeps.repeated(session, specs, owner, idempotency_key)):
-            runs, response.status_code = sweeps.create(session, specs, examined, owner, idempotency_key), 201
+            runs, response.status_code = sweeps.create(session, specs, checked, owner, idempotency_key), 201
         return schemas.Sweep(tag=tag, runs=[views.run(job, in_list=True) for job in runs])

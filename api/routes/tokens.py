@@ -12,8 +12,8 @@ from sqlalchemy import select
 from dalsegno import schemas
 from dalsegno.errors import Problem, SpecError
 
-from .. import auth
-from ..tables import Token, now
+from ..access import auth
+from ..db.tables import Token, now
 from .inputs import ADMIN, Paging, TheService
 from .lanes import LaneRoute, serve
 

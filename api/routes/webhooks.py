@@ -7,9 +7,9 @@ from sqlalchemy import func, select
 
 from dalsegno import schemas
 
-from .. import webhooks
-from ..refusals import NotFound
-from ..tables import Delivery, Webhook, new_id
+from ..access import webhooks
+from ..db.tables import Delivery, Webhook, new_id
+from ..errors import NotFound
 from .inputs import ADMIN, Paging, TheService
 from .lanes import LaneRoute
 

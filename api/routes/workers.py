@@ -6,12 +6,15 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dalsegno import protocol
 from dalsegno.spec import restore
+from dalsegno.wire import protocol
 
-from .. import attempts, dispatch, ingest, jobs, leases, outputs, submissions, whereabouts
-from ..refusals import Conflict, Unauthorized
-from ..tables import Job
+from ..checkpoints import missing_files
+from ..db.tables import Job
+from ..errors import Conflict, Unauthorized
+from ..jobs import attempts, ingest, jobs
+from ..runs import outputs, submissions
+from ..scheduling import dispatch, leases
 from .inputs import WORKER, TheService
 from .lanes import LaneRoute, lane
 from .replies import encoded
@@ -21,12 +24,12 @@ router = APIRouter(prefix="/worker", dependencies=[WORKER], include_in_schema=Fa
 
 @router.post("/register")
 @lane("workers")
-def register(service: TheService, request: Request, message: protocol.Registration) -> protocol.Welcome:
+def register(service: TheService, request: Request, message: protocol.Registration) -> protocol.RegistrationReply:
     if expiry := request.state.caller.expiry():
         raise Unauthorized(expiry)
     with service.deciding() as session:
         leases.register(session, message)
-    return protocol.Welcome.model_validate(vars(service.settings))
+    return protocol.RegistrationReply.model_validate(vars(service.settings))
 
 
 @router.post("/heartbeat")
@@ -86,26 +89,26 @@ def ship(service: TheService, attempt_id: str, message: protocol.Shipment) -> Re
 
 @router.post("/attempts/{attempt_id}/missing")
 @lane("workers")
-def look_for_file(service: TheService, attempt_id: str, message: protocol.Missing) -> protocol.Whereabouts:
-    return whereabouts.look_for(service.database, service.store, attempt_id, message)
+def look_for_file(service: TheService, attempt_id: str, message: protocol.Missing) -> protocol.MissingReply:
+    return missing_files.look_for(service.database, service.store, attempt_id, message)
 
 
 @router.post("/attempts/{attempt_id}/parts", status_code=204)
 @lane("workers")
-def commit_part(service: TheService, attempt_id: str, message: protocol.Part) -> None:
+def commit_part(service: TheService, attempt_id: str, message: protocol.CheckpointPart) -> None:
     with service.deciding() as session:
         ingest.take_part(session, attempt_id, message)
 
 
 @router.post("/attempts/{attempt_id}/outputs", status_code=204)
 @lane("workers")
-def deliver(service: TheService, attempt_id: str, message: protocol.Delivered) -> None:
+def deliver(service: TheService, attempt_id: str, message: protocol.UploadedFiles) -> None:
     with service.database.deciding() as session:
         outputs.take(session, attempt_id, message)
 
 
 @router.post("/attempts/{attempt_id}/finish", status_code=204)
 @lane("workers")
-def finish(service: TheService, attempt_id: str, message: protocol.Farewell) -> None:
+def finish(service: TheService, attempt_id: str, message: protocol.FinalReport) -> None:
     with service.deciding() as session:
-        ingest.take_farewell(session, attempt_id, message)
+        ingest.take_final_report(session, attempt_id, message)

@@ -16,8 +16,8 @@ from fastapi.staticfiles import StaticFiles
 
 import dalsegno
 
-from .. import auth
-from ..refusals import Forbidden, Unauthorized
+from ..access import auth
+from ..errors import Forbidden, Unauthorized
 from ..routes.inputs import COOKIE, TheService
 from ..routes.lanes import LaneRoute, serve
 

@@ -82,7 +82,7 @@ def drain(
 def doctor(timeout: Annotated[float, typer.Option(help="Seconds to wait for the nodes.")] = 180) -> None:
     """Check the database, broker, store and data roots, and run an all-reduce across the nodes. Needs an admin."""
     is_well = True
-    for subject, is_ok, detail in _examine(timeout):
+    for subject, is_ok, detail in _findings(timeout):
         is_well &= is_ok
         console.print(
             Text.assemble(
@@ -93,7 +93,7 @@ def doctor(timeout: Annotated[float, typer.Option(help="Seconds to wait for the 
         raise typer.Exit(1)
 
 
-def _chores(chores: list[schemas.Chore]) -> Iterator[tuple[str, bool, str]]:
+def _chores(chores: list[schemas.ChoreHealth]) -> Iterator[tuple[str, bool, str]]:
     if not any(chore.failures for chore in chores):
         yield "chores", True, ""
     for chore in chores:
@@ -110,7 +110,7 @@ def _node_problems(online: list[schemas.Node]) -> Iterator[tuple[str, bool, str]
             yield "nodes", False, f"{node.name}: other nodes cannot reach it at {node.address}; give it an --address"
 
 
-def _examine(timeout: float) -> Iterator[tuple[str, bool, str]]:
+def _findings(timeout: float) -> Iterator[tuple[str, bool, str]]:
     client = connect()
     try:
         readiness = call(schemas.Readiness, "GET", "/readyz", False)
@@ -122,7 +122,7 @@ def _examine(timeout: float) -> Iterator[tuple[str, bool, str]]:
     for subject, status in readiness.model_dump().items():
         yield subject, status == "ok", "" if status == "ok" else "the API cannot reach it; its log says why"
     try:
-        yield from _chores(call(schemas.Page[schemas.Chore], "GET", "/chores", False).items)
+        yield from _chores(call(schemas.Page[schemas.ChoreHealth], "GET", "/chores", False).items)
         listed = client.nodes()
         away = [f"{node.name} is {node.state}" for node in listed if node.state != "ready"]
         yield "nodes", len(away) < len(listed), ", ".join([f"{len(listed) - len(away)} ready", *away])

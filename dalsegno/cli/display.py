@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..journal import Check, ScoreValue, SkippedFile, verdict_of
+from ..wire.journal import Check, ScoreValue, SkippedFile, verdict_of
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)

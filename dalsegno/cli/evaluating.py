@@ -9,7 +9,7 @@ import typer
 
 from .. import documents, schemas
 from ..errors import DalSegnoError
-from ..locations import absolute
+from ..storage.locations import absolute
 from . import reports
 from .arguments import AsJson, Method, Ref
 from .calls import call, connect

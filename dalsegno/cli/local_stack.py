@@ -41,8 +41,8 @@ def local_stack(settings: Settings, port: int, slots: int) -> Iterator[tuple[str
     require("api", "worker")
     from filelock import FileLock, Timeout
 
+    from dalsegno.api.access.auth import new_secret
     from dalsegno.api.app import create_app, listen, make_server
-    from dalsegno.api.auth import new_secret
     from dalsegno.worker.agent import Agent
 
     settings.home.mkdir(parents=True, exist_ok=True)
@@ -61,7 +61,8 @@ def local_stack(settings: Settings, port: int, slots: int) -> Iterator[tuple[str
 
         def work() -> None:
             try:
-                ended.set_result(agent.run())
+                agent.run()
+                ended.set_result(None)
             except Exception as error:
                 ended.set_exception(error)
 

@@ -37,7 +37,7 @@ def export(
 ) -> None:
     """Write a checkpoint's model to a folder, in its makers' format if it has one, with a model card."""
     require("worker")
-    from ..fetching import model_folder
+    from ..storage.fetching import model_folder
 
     scores = None
     if "/" not in ref and not Path(ref).exists():
@@ -47,7 +47,7 @@ def export(
             (e.scores for e in evaluations if (e.checkpoint_id, e.weights) == (ref, weights) and e.scores), None
         )
     source = model_folder(ref)
-    from dalsegno.training.inference import export as export_model
+    from dalsegno.training.checkpoints.inference import export as export_model
 
     export_model(source, folder, weights, scores)
     console.print(f"Exported {ref} to {folder}")
@@ -131,10 +131,10 @@ def generate(
 ) -> None:
     """Generate with a model. Its other options, such as --prompt, depend on its method."""
     require("worker")
-    from ..fetching import model_folder
-    from ..model_folders import read_origin
     from ..spec import spec_class
     from ..spec.options import from_text
+    from ..storage.fetching import model_folder
+    from ..storage.model_folders import read_origin
     from .flags import flag, read_flags
 
     folder = model_folder(model)
@@ -163,12 +163,12 @@ def generate(
 def _generate_many(
     section: type[Request], given: dict[str, str], manifest: Path, out: Path, load: Callable[[], Any]
 ) -> None:
-    from dalsegno.training.worklists import Order, read_orders
+    from dalsegno.training.worklists import WorkItem, read_worklist
 
-    orders = read_orders(manifest, section, given)  # every row is checked before the model is loaded
+    orders = read_worklist(manifest, section, given)  # every row is checked before the model is loaded
     model = load()
 
-    def write(order: Order) -> None:
+    def write(order: WorkItem) -> None:
         try:
             (out / order.name).parent.mkdir(parents=True, exist_ok=True)
             model.write(order.options, out / order.name)

@@ -124,7 +124,7 @@ def worker(
 def migrate() -> None:
     """Create the database's tables, or bring them up to this version."""
     require("api")
-    from dalsegno.api import schema
-    from dalsegno.api.database import Database
+    from dalsegno.api.db import revisions
+    from dalsegno.api.db.database import Database
 
-    console.print(f"The database is at revision {schema.migrate(Database(read_settings().database_url))}")
+    console.print(f"The database is at revision {revisions.migrate(Database(read_settings().database_url))}")

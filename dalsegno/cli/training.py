@@ -43,18 +43,18 @@ def train(
     SIGTERM, SIGUSR1 and Ctrl-C save a checkpoint and exit with status 75.
     """
     require("worker")
-    from dalsegno.training.engine.stopping import listen_for_stop
-    from dalsegno.training.launching import launch_ranks, launched_ranks
+    from dalsegno.training.launch.local_ranks import launch_ranks, launched_ranks
+    from dalsegno.training.launch.stopping import listen_for_stop
 
-    from ..fetching import resolve_alone
     from ..settings import read_settings
     from ..spec import read_spec
+    from ..storage.fetching import resolve_standalone
 
     document = read_spec(file, assignments)
     if launched := launched_ranks():
         given = document.get("resources")
         document["resources"] = (given if isinstance(given, dict) else {}) | launched
-    spec, warnings = resolve_alone(document)
+    spec, warnings = resolve_standalone(document)
     if not launched and spec.resources.nodes > 1:
         raise DalSegnoError("resources.nodes: to train on several nodes with no service, use torchrun or srun")
     if not launched and spec.resources.processes_per_node > 1:
@@ -65,9 +65,9 @@ def train(
         errors.print(f"warning: {warning}", style="yellow")
 
     stop_requested = listen_for_stop()
-    from dalsegno.training.alone import train_alone
+    from dalsegno.training.launch.standalone import train_standalone
 
-    complete, evaluated = train_alone(spec, out, read_settings(), stop_requested)
+    complete, evaluated = train_standalone(spec, out, read_settings(), stop_requested)
     if evaluated:
         show_scores(evaluated.scores, spec.primary_score)
         show_checks(evaluated.checks)

@@ -38,7 +38,7 @@ def watch_run(
     client: Client, run_id: str, out: Console = console, interrupted: Callable[[], bool] = lambda: False
 ) -> bool:
     """Whether the run, and the evaluation of its last checkpoint if it has one, succeeded and passed its gate."""
-    from ..client import outlasting
+    from ..client import through_outages
 
     columns = (TextColumn("{task.description:<10}"), BarColumn(BAR_WIDTH), MofNCompleteColumn())
     status = TextColumn("{task.fields[status]}", markup=False)
@@ -64,7 +64,9 @@ def watch_run(
     if run.state != "succeeded":
         explain_end("run", run)
         return False
-    evaluation = next((one for one in outlasting(lambda: client.evaluations(run_id)) if one.step == run.step), None)
+    evaluation = next(
+        (one for one in through_outages(lambda: client.evaluations(run_id)) if one.step == run.step), None
+    )
     if evaluation is None:
         return True
     evaluation = watch_evaluation(client, evaluation, out, interrupted)

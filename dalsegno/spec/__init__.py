@@ -1,4 +1,4 @@
-"""The run spec: its sections, the methods' own options and presets, and its checks."""
+"""The run spec: the sections that all methods share, and how one is resolved and checked."""
 
 from .forks import Parent, rates_at_join, resolve_fork
 from .registry import METHODS, spec_class

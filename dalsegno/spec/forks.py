@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from ..documents import flatten, merge
 from ..errors import Problem, SpecError
-from ..schedules import learning_rate
 from .resolution import Resolved, resolve, without_empty_sections
 from .run import RunSpec
+from .schedules import learning_rate
 
 _SETTLED = ("preset", "init_from", "init_weights", "model", "data")  # by the checkpoint
 _REORDERING = ("seed", "data", "train.micro_batch")  # beginnings of the fields that decide what is in a slot

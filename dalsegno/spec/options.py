@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic_core import ErrorDetails
 
 from ..errors import Problem, SpecError, suggest
-from ..locations import is_absolute, is_s3, normalise
+from ..storage.locations import is_absolute, is_s3, normalise
 
 
 class Options(BaseModel):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .. import documents
 from ..documents import flatten, merge
 from ..errors import Problem, SpecError, suggest
-from ..locations import absolute, is_absolute
+from ..storage.locations import absolute, is_absolute
 from .options import PathKind, path_fields, validate
 from .registry import METHODS, spec_class
 from .run import RunSpec

@@ -9,15 +9,10 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import Field
 
 from ..errors import Problem, suggest
-from ..store import Store
+from ..storage.store import Store
 from .gate import Rule, gate_problems
 from .memory import Workload
-from .options import (
-    Label,
-    NameOrLocation,
-    Options,
-    Word,
-)
+from .options import Label, NameOrLocation, Options, Word
 from .sections import Checkpoint, Data, Ema, Evaluation, Optimizer, Resources, Samples, Train
 
 MOST_STEPS = 2**31 - 1

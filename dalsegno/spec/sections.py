@@ -10,19 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from .gate import Rule
-from .options import (
-    Count,
-    Label,
-    Location,
-    Natural,
-    NonNegative,
-    Options,
-    PathKind,
-    Positive,
-    Reference,
-    Share,
-    Word,
-)
+from .options import Count, Label, Location, Natural, NonNegative, Options, PathKind, Positive, Reference, Share, Word
 
 Device = Literal["auto", "cpu", "cuda"]
 Priority = Annotated[int, Field(ge=-1000, le=1000)]

@@ -10,8 +10,11 @@ from contextlib import ExitStack
 import pytest
 from sqlalchemy import select
 
-from dalsegno.api import capacity, database, leases, metrics
-from dalsegno.api.tables import Job
+from dalsegno.api import capacity
+from dalsegno.api.db import database
+from dalsegno.api.db.tables import Job
+from dalsegno.api.metrics import metrics
+from dalsegno.api.scheduling import leases
 from support.api import Api
 from support.nodes import PretendNode
 from support.waiting import until

@@ -7,8 +7,8 @@ import pytest
 from sqlalchemy import select
 
 from dalsegno import DalSegnoError
-from dalsegno.api import checkpoints, garbage
-from dalsegno.api.tables import Garbage, Job, now
+from dalsegno.api.checkpoints import checkpoints, garbage
+from dalsegno.api.db.tables import Garbage, Job, now
 
 
 def run_chore(api, name):

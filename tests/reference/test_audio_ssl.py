@@ -6,11 +6,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import dalsegno
-from dalsegno.training.engine.building import materialize
-from dalsegno.training.inference import export, open_model
+from dalsegno.training.checkpoints.inference import export, open_model
 from dalsegno.training.methods.audio_ssl.data import Clips
 from dalsegno.training.methods.audio_ssl.model import grid_angles
 from dalsegno.training.methods.audio_ssl.objective import summed_loss
+from dalsegno.training.parallel.building import materialize
 from support.reference import assert_near, case_folder, rebuild_weights
 
 FOLDER = case_folder("audio_ssl")

@@ -6,13 +6,13 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from dalsegno.spec.tts import Generation
-from dalsegno.training.engine.building import materialize
-from dalsegno.training.inference import export, open_model
+from dalsegno.training.checkpoints.inference import export, open_model
 from dalsegno.training.methods.tts import campplus, waveforms
 from dalsegno.training.methods.tts.codecs import Posterior
 from dalsegno.training.methods.tts.data import Utterance, collate
 from dalsegno.training.methods.tts.objective import predict, stop_losses
+from dalsegno.training.methods.tts.spec import Generation
+from dalsegno.training.parallel.building import materialize
 from support.reference import assert_near, case_folder, rebuild_weights
 from support.tts import write_release
 

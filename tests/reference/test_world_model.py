@@ -5,17 +5,17 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from dalsegno.spec.world_model import Sampling
+from dalsegno.training.checkpoints.inference import export, open_model
 from dalsegno.training.data.corpus import Corpus, Split
 from dalsegno.training.data.files import Files
-from dalsegno.training.engine.building import materialize
 from dalsegno.training.engine.method import make_method
-from dalsegno.training.inference import export, open_model
 from dalsegno.training.methods.world_model.diffusion import Level, alpha_bars, kept_timesteps
 from dalsegno.training.methods.world_model.model import to_patches
 from dalsegno.training.methods.world_model.objective import Batch, Noising, denoising_losses, scored_patches
 from dalsegno.training.methods.world_model.release import IDLE
 from dalsegno.training.methods.world_model.sampling import denoise, roll_out
+from dalsegno.training.methods.world_model.spec import Sampling
+from dalsegno.training.parallel.building import materialize
 from support.reference import assert_near, case_folder, rebuild_weights
 from support.training import resolved
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from sqlalchemy import func, select
 
 import dalsegno
-from dalsegno.api.tables import Base
+from dalsegno.api.db.tables import Base
 from dalsegno.documents import merge
 from dalsegno.spec import METHODS, read_spec
 from dalsegno.training.starters import write_starter

@@ -10,13 +10,13 @@ from alembic import command
 from sqlalchemy import MetaData, create_engine, delete, func, insert, select, text
 
 from dalsegno import DalSegnoError, load
-from dalsegno.api import schema
-from dalsegno.api.database import Database
+from dalsegno.api.db import revisions
+from dalsegno.api.db.database import Database
 from dalsegno.documents import flatten, merge
-from dalsegno.model_folders import read_origin
 from dalsegno.spec import METHODS, resolve
+from dalsegno.storage.model_folders import read_origin
+from dalsegno.training.checkpoints.folders import INDEX, StoredModel
 from dalsegno.training.data.corpus import Corpus
-from dalsegno.training.engine.checkpoints import INDEX, StoredModel
 from support.api import Api
 from support.surface import breaks, surface
 from support.training import train
@@ -42,7 +42,9 @@ def copy_into_postgres(source_url, url):
     """At the revision that the rows were written at."""
     tables, database = MetaData(), Database(url)
     with create_engine(source_url).connect() as source, database.engine.begin() as target:
-        command.upgrade(schema.alembic_config(target), source.scalar(text("SELECT version_num FROM alembic_version")))
+        command.upgrade(
+            revisions.alembic_config(target), source.scalar(text("SELECT version_num FROM alembic_version"))
+        )
         tables.reflect(target)
         target.execute(text("SET LOCAL timezone = 'UTC'"))
         for table in tables.sorted_tables:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from dalsegno.training.engine.checkpoints import StoredModel
+from dalsegno.training.checkpoints.folders import StoredModel
 from support.cluster import QUICK, Cluster
 from support.training import train
 

@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 from dalsegno.documents import to_yaml
-from dalsegno.store import open_store
+from dalsegno.storage.store import open_store
 from support.cluster import TOKEN
 from support.waiting import until
 

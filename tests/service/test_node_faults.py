@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import update
 
-from dalsegno.api.database import Database
-from dalsegno.api.tables import Token
+from dalsegno.api.db.database import Database
+from dalsegno.api.db.tables import Token
 from support.network import TwoHosts
 
 pytestmark = pytest.mark.slow

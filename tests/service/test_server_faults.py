@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dalsegno import ApiError, Client
-from dalsegno.api.dispatch import Broker, Message
-from dalsegno.broker import node_queue
-from dalsegno.locations import split_s3
-from dalsegno.protocol import LAUNCH_TASK
-from dalsegno.store import open_store
+from dalsegno.api.scheduling.dispatch import Broker, Message
+from dalsegno.storage.locations import split_s3
+from dalsegno.storage.store import open_store
+from dalsegno.wire.broker import node_queue
+from dalsegno.wire.protocol import LAUNCH_TASK
 from support.cluster import LEASE, TOKEN, are_gone
 from support.network import Relay, TwoHosts
 from support.servers import free_ports

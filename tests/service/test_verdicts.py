@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from dalsegno.store import open_store
+from dalsegno.storage.store import open_store
 from support.cluster import TOKEN
 from support.receiver import Receiver
 from support.waiting import until

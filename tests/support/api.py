@@ -9,8 +9,8 @@ import httpx
 from fastapi.testclient import TestClient
 
 from dalsegno.api.app import create_app, listen, make_server
+from dalsegno.api.db.tables import now
 from dalsegno.api.service import tick
-from dalsegno.api.tables import now
 from dalsegno.documents import merge
 from dalsegno.settings import Settings
 

@@ -11,10 +11,10 @@ from dalsegno.training.data.datasets import Slot
 from dalsegno.training.data.files import Files
 from dalsegno.training.engine.method import make_method
 from dalsegno.training.engine.preparation import Preparation
-from dalsegno.training.engine.world import World
 from dalsegno.training.media.audio import write_audio
 from dalsegno.training.methods.audio_diffusion.conditions import Given, collate
 from dalsegno.training.methods.audio_diffusion.model import Denoiser
+from dalsegno.training.parallel.world import World
 
 from .data_jobs import Quiet
 from .training import resolved

@@ -11,11 +11,11 @@ from pathlib import Path
 import psutil
 
 from dalsegno import ApiError, Client
-from dalsegno.api import schema
-from dalsegno.api.database import Database
+from dalsegno.api.db import revisions
+from dalsegno.api.db.database import Database
 from dalsegno.documents import merge
-from dalsegno.journal import Workspace
-from dalsegno.store import replacing
+from dalsegno.storage.store import replacing
+from dalsegno.wire.journal import Workspace
 
 from .servers import free_ports
 from .waiting import until
@@ -80,7 +80,7 @@ class Cluster:
 
     def start_api(self, name="api", port=None):
         database = Database(self.environment["DALSEGNO_DATABASE_URL"])
-        schema.migrate(database)
+        revisions.migrate(database)
         database.engine.dispose()
         self.spawn(name, "api", "--port", str(port or self.port))
         self.wait_for_log(name, "is up at")

@@ -2,13 +2,13 @@
 
 import torch
 
-from dalsegno.journal import Assignment, Workspace, read_record
-from dalsegno.training.engine import data_jobs
 from dalsegno.training.engine.feed import Feed, map_tensors
 from dalsegno.training.engine.preparation import Preparation
-from dalsegno.training.engine.reporting import Journal, Reporter
 from dalsegno.training.engine.setup import fit, open_method
-from dalsegno.training.engine.world import World
+from dalsegno.training.launch import data_jobs
+from dalsegno.training.monitoring.reporting import Journal, Reporter
+from dalsegno.training.parallel.world import World
+from dalsegno.wire.journal import Assignment, Workspace, read_record
 
 from .training import resolved
 

@@ -3,7 +3,7 @@
 import uuid
 
 import dalsegno
-from dalsegno.protocol import checkpoint_key, profile_key, samples_key
+from dalsegno.wire.protocol import checkpoint_key, profile_key, samples_key
 
 SPEC = {"method": "audio_ssl", "data": {"train": "/data/music"}, "train": {"steps": 100}}
 

@@ -8,8 +8,8 @@ import torch
 from dalsegno.training.data.files import Files
 from dalsegno.training.engine.method import make_method
 from dalsegno.training.engine.preparation import Preparation
-from dalsegno.training.engine.world import World
 from dalsegno.training.media.video import write_video
+from dalsegno.training.parallel.world import World
 from dalsegno.training.seeds import generator
 
 from .data_jobs import Quiet

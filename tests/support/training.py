@@ -12,14 +12,14 @@ from pathlib import Path
 
 from dalsegno import documents
 from dalsegno.documents import merge
-from dalsegno.fetching import resolve_alone
-from dalsegno.journal import Assignment, Baseline, Workspace
 from dalsegno.settings import read_settings
+from dalsegno.storage.fetching import resolve_standalone
+from dalsegno.wire.journal import Assignment, Baseline, Workspace
 
 from .servers import free_ports
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["dalsegno.training.alone", "support.training", "support.preloaded"])
+_FORKS.set_forkserver_preload(["dalsegno.training.launch.standalone", "support.training", "support.preloaded"])
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Trained:
         return self.checkpoints[max(self.checkpoints)]
 
     def tensors(self, step=None):
-        from dalsegno.training.engine.checkpoints import StoredModel
+        from dalsegno.training.checkpoints.folders import StoredModel
 
         return dict(StoredModel.open(self.final if step is None else self.checkpoints[step]).tensors)
 
@@ -54,7 +54,7 @@ class Trained:
 
 
 def resolved(*layers):
-    return resolve_alone(merge(*layers)).spec
+    return resolve_standalone(merge(*layers)).spec
 
 
 def train(out, *layers, ranks=1, device="cpu", stop_requested=lambda: False):
@@ -76,9 +76,9 @@ def conforming(method, name, spec, *layers):
 @contextmanager
 def set_up(folder, *layers, device="cpu"):
     """A run that stands before its first step."""
-    from dalsegno.training.alone import FolderReporter
     from dalsegno.training.engine import setup
-    from dalsegno.training.engine.world import World
+    from dalsegno.training.launch.standalone import FolderReporter
+    from dalsegno.training.parallel.world import World
 
     spec, workspace = resolved(*layers), Workspace(folder)
     about = {"cache_dir": read_settings().cache_dir, "cache_gb": 1}
@@ -92,8 +92,8 @@ def evaluate(results, spec, checkpoint, baseline=None, baseline_spec=None, earli
     """As an evaluation job does. `baseline` is a folder, of a model with the same spec unless another is given."""
     import torch
 
-    from dalsegno.training.alone import FolderReporter
-    from dalsegno.training.engine import evaluation
+    from dalsegno.training.evaluation import job
+    from dalsegno.training.launch.standalone import FolderReporter
 
     document = merge(spec.model_dump(mode="json"), {"evaluation": {"baseline": baseline and "c1"}})
     about = {"cache_dir": read_settings().cache_dir, "cache_gb": 1}
@@ -101,7 +101,7 @@ def evaluate(results, spec, checkpoint, baseline=None, baseline_spec=None, earli
     if baseline:
         theirs = (baseline_spec or spec).model_dump(mode="json")
         assignment.baseline = Baseline(folder=baseline, spec=theirs, earlier_results=list(earlier_results))
-    return evaluation.evaluate(assignment, results, torch.device("cpu"), FolderReporter(spec, Workspace(results), 0))
+    return job.evaluate(assignment, results, torch.device("cpu"), FolderReporter(spec, Workspace(results), 0))
 
 
 def on_ranks(count, function, *arguments):
@@ -135,18 +135,18 @@ def _as_rank(environment, function, arguments):
 
 
 def train_in_rank(document, out, stop_requested=lambda: False):
-    from dalsegno.training.alone import train_alone
+    from dalsegno.training.launch.standalone import train_standalone
 
-    train_alone(resolved(document), out, read_settings(), stop_requested)
+    train_standalone(resolved(document), out, read_settings(), stop_requested)
 
 
 def train_traced(document, out):
     """For `on_ranks`: `train.compile` traces the blocks, but spends no minutes on making kernels."""
     import torch
 
-    from dalsegno.training.engine import blocks
+    from dalsegno.training.parallel import compiling
 
-    blocks.compiled = partial(torch.compile, backend="eager", dynamic=True, fullgraph=True)
+    compiling.compiled = partial(torch.compile, backend="eager", dynamic=True, fullgraph=True)
     train_in_rank(document, out)
 
 

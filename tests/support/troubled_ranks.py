@@ -7,12 +7,12 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 
-from dalsegno.journal import Assignment, Workspace
 from dalsegno.settings import read_settings
-from dalsegno.training import rank
-from dalsegno.training.engine import timing
 from dalsegno.training.engine.loop import Loop
-from dalsegno.training.engine.replica import Replica
+from dalsegno.training.launch import rank
+from dalsegno.training.monitoring import timing
+from dalsegno.training.parallel.replica import Replica
+from dalsegno.wire.journal import Assignment, Workspace
 
 from .training import resolved, train_in_rank
 

@@ -14,7 +14,7 @@ import dalsegno
 from dalsegno import training
 from dalsegno.documents import merge
 from dalsegno.spec import METHODS
-from dalsegno.training.engine.checkpoints import StoredModel
+from dalsegno.training.checkpoints.folders import StoredModel
 from support.cluster import QUICK
 from support.training import evaluate, resolved, set_up, train
 

@@ -1,13 +1,13 @@
 import pytest
 
 from dalsegno import DalSegnoError
-from dalsegno.spec.tts import Generation
-from dalsegno.training.worklists import audio_files, read_orders
+from dalsegno.training.methods.tts.spec import Generation
+from dalsegno.training.worklists import audio_files, read_worklist
 
 
 def orders(tmp_path, text, **defaults):
     (tmp_path / "lines.csv").write_text(text, "utf-8-sig")
-    return read_orders(tmp_path / "lines.csv", Generation, defaults)
+    return read_worklist(tmp_path / "lines.csv", Generation, defaults)
 
 
 def test_rows_override_the_flags_and_their_paths_start_at_the_manifest(tmp_path):

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from dalsegno.protocol import Launch
 from dalsegno.settings import Settings
+from dalsegno.wire.protocol import Launch
 from dalsegno.worker import devices
 from dalsegno.worker.agent import Agent
+from dalsegno.worker.launch.ranks import environment
 from dalsegno.worker.link import Link
-from dalsegno.worker.torchrun import environment
 
 WELCOME = '{"lease_seconds": 60, "store_url": "/store", "data_roots": null}'
 

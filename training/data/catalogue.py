@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dalsegno.store import open_store
+from dalsegno.storage.store import open_store
 
 from .arrays import read_array
 from .files import File, Files
@@ -35,17 +35,17 @@ READERS = 8
 
 
 @dataclass(eq=False)
-class Part:
+class CataloguePart:
     name: str
     arrays: File | bytearray  # in memory until it is written
     lines: list[bytes] = field(default_factory=list)  # until then
     is_gone: bool = False
 
 
-class Record(NamedTuple):
+class CatalogueRecord(NamedTuple):
     """One entry of a part."""
 
-    part: Part
+    part: CataloguePart
     line: bytes
 
     def summary(self) -> Any:
@@ -66,13 +66,13 @@ class Catalogue:
 
     def __init__(self, url: str) -> None:
         self._store = open_store(url)
-        self._records: dict[bytes, Record] = {}
+        self._records: dict[bytes, CatalogueRecord] = {}
         self._seen: set[str] = set()
         self._lock = threading.Lock()
-        self._filling: Part | None = None
+        self._filling: CataloguePart | None = None
         self._due, self._seconds = 0.0, FIRST_SECONDS
 
-    def get(self, key: bytes) -> Record | None:
+    def get(self, key: bytes) -> CatalogueRecord | None:
         record = self._records.get(key)
         return None if record is None or record.part.is_gone else record
 
@@ -84,9 +84,9 @@ class Catalogue:
             contents = threads.map(self._store.read, [name + LINES for name in names])
             for name, packed in zip(names, contents, strict=True):
                 self._seen.add(name)
-                self._take_in(Part(name, listed.get(name + ARRAYS, bytearray())), packed)
+                self._take_in(CataloguePart(name, listed.get(name + ARRAYS, bytearray())), packed)
 
-    def _take_in(self, part: Part, packed: bytes) -> None:
+    def _take_in(self, part: CataloguePart, packed: bytes) -> None:
         """A damaged part is passed over, so that its entries are prepared again."""
         try:
             size, *lines = gzip.decompress(packed).splitlines()
@@ -95,19 +95,22 @@ class Catalogue:
         if int(size) == (part.arrays.size if isinstance(part.arrays, File) else 0):
             for line in lines:
                 key, _, record = line.partition(b" ")
-                self._records.setdefault(key, Record(part, record))
+                self._records.setdefault(key, CatalogueRecord(part, record))
 
-    def add(self, key: bytes, summary: Any, arrays: Mapping[str, np.ndarray]) -> Record:
+    def add(self, key: bytes, summary: Any, arrays: Mapping[str, np.ndarray]) -> CatalogueRecord:
         with self._lock:
             if self._filling is None:
-                self._filling, self._due = Part(uuid.uuid4().hex, bytearray()), time.monotonic() + self._seconds
+                self._filling, self._due = (
+                    CataloguePart(uuid.uuid4().hex, bytearray()),
+                    time.monotonic() + self._seconds,
+                )
                 self._seconds = min(2 * self._seconds, LONGEST_SECONDS)
             part, layout = self._filling, {}
             assert isinstance(part.arrays, bytearray)
             for name, array in arrays.items():
                 layout[name] = len(part.arrays), array.dtype.str, array.shape
                 part.arrays += array.tobytes()
-            record = self._records[key] = Record(part, json.dumps([summary, layout]).encode())
+            record = self._records[key] = CatalogueRecord(part, json.dumps([summary, layout]).encode())
             part.lines.append(key + b" " + record.line)
             is_full = len(part.arrays) >= PART_BYTES or len(part.lines) >= PART_ENTRIES
         if is_full or time.monotonic() > self._due:

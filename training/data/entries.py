@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dalsegno.errors import DataError
-from dalsegno.locations import absolute, parent
+from dalsegno.storage.locations import absolute, parent
 
 from .files import File, Files
 from .tables import read_table

@@ -18,11 +18,11 @@ from tempfile import NamedTemporaryFile
 from typing import IO, NamedTuple
 
 from dalsegno.errors import DataError
-from dalsegno.journal import Assignment
-from dalsegno.locations import S3, is_s3, outside_roots, parent, resolved, split_s3, within
-from dalsegno.store import open_store, walk
+from dalsegno.storage.locations import S3, is_s3, outside_roots, parent, resolved, split_s3, within
+from dalsegno.storage.store import open_store, walk
+from dalsegno.wire.journal import Assignment
 
-from .blocks import BlockCache, RemoteFile
+from .block_cache import BlockCache, RemoteFile
 
 LISTED_PER_LOOK_UP = 100  # S3 lists about this many objects in the time that it takes to look up one
 FEW_LOOK_UPS = 32

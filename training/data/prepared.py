@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from dalsegno.errors import DataError
-from dalsegno.locations import parent
-from dalsegno.store import StoreUnavailable
+from dalsegno.storage.locations import parent
+from dalsegno.storage.store import StoreUnavailable
 
 from ..media.errors import MediaError
-from .catalogue import Catalogue, Record
+from .catalogue import Catalogue, CatalogueRecord
 from .corpus import Example
 from .entries import Entry, Prepared, Skipped, Unusable
 from .files import File, Files, Unreadable
@@ -106,12 +106,12 @@ class PreparedCache:
             return [own]
         return [own, ahead]
 
-    def _find(self, entry: Entry, key: bytes) -> Record | None:
+    def _find(self, entry: Entry, key: bytes) -> CatalogueRecord | None:
         if (shelf := _shelf(entry.source)) not in self._opened:
             self.open(entry.source)
         return next(filter(None, (catalogue.get(key) for catalogue in self._opened[shelf])), None)
 
-    def _make(self, entry: Entry, key: bytes) -> Record:
+    def _make(self, entry: Entry, key: bytes) -> CatalogueRecord:
         results = list(self._prepare(entry))
         prepared = [result for result in results if isinstance(result, Prepared)]
         listed = [[one.part, one.group, one.facts, bool(one.arrays), one.held_out] for one in prepared]
@@ -124,7 +124,7 @@ class PreparedCache:
         with self._lock:
             self.counts[what] += 1
 
-    def _remake(self, entry: Entry, key: bytes) -> Record:
+    def _remake(self, entry: Entry, key: bytes) -> CatalogueRecord:
         for file in entry.files.values():  # or else a changed file would be cached under the old one's key
             self._files.verify(file)
         try:

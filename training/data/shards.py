@@ -8,7 +8,7 @@ import tarfile
 from collections import defaultdict
 from typing import IO, NamedTuple
 
-from .blocks import Seekable
+from .block_cache import Seekable
 from .entries import Unusable
 from .files import is_hidden
 

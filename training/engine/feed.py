@@ -14,15 +14,15 @@ from torch import Tensor
 
 from dalsegno.documents import storable
 from dalsegno.errors import DalSegnoError
-from dalsegno.journal import BatchItem, SourceReport
-from dalsegno.schedules import progress
+from dalsegno.spec.schedules import progress
+from dalsegno.wire.journal import BatchItem, SourceReport
 
 from ..data.corpus import Corpus
 from ..data.datasets import AnyDataset, Slot, Taken
 from ..data.order import Pick, TrainingOrder, validation_picks
+from ..parallel.world import World
 from ..seeds import seed_of
 from .method import AnyMethod
-from .world import World
 
 MOST_STEPS = 2**31 - 1  # the service keeps a step in a 32-bit column
 

@@ -7,17 +7,17 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from dalsegno.errors import DalSegnoError
-from dalsegno.journal import Finished, Measured, Noted, Record, Underway
-from dalsegno.retention import is_milestone
+from dalsegno.spec.retention import is_milestone
+from dalsegno.wire.journal import Finished, Measured, Noted, Record, Underway
 
-from .debugging import print_batches
-from .profiling import Profiler
+from ..monitoring.debugging import print_batches
+from ..monitoring.profiling import Profiler
+from ..monitoring.reporting import Reporter
+from ..monitoring.timing import StepTimes
+from ..parallel.world import World
 from .rendering import render
-from .reporting import Reporter
 from .setup import Training
 from .step import Metrics
-from .timing import StepTimes
-from .world import World
 
 PRINT_SECONDS = 10
 
@@ -95,7 +95,9 @@ class Loop:
                 self._profiler.end(step)
         if stop and not is_last:
             return False
-        self._examine(is_last)  # this follows the save and is repeated by a resume, so a fault in it loses neither
+        self._validate_and_render(
+            is_last
+        )  # this follows the save and is repeated by a resume, so a fault in it loses neither
         if is_profile_wanted and not is_last:
             with self._times.aside():
                 self._profiler.begin(step)
@@ -111,7 +113,7 @@ class Loop:
             self._is_skipping_saves = True
             self._tell(Noted(message=f"step {step}: periodic saves are skipped until the store catches up"))
 
-    def _examine(self, is_last: bool) -> None:
+    def _validate_and_render(self, is_last: bool) -> None:
         step, sample_every = self._progress.step, self._spec.samples.every_steps
         if is_last or step % self._spec.train.validate_every == 0:
             with self._times.aside():

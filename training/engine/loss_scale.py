@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dalsegno.model_folders import LossScale
+from dalsegno.storage.model_folders import LossScale
 
 GROWTH_STEPS = 2000
 LARGEST = 2.0**24

@@ -5,25 +5,25 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from dalsegno.model_folders import Progress
 from dalsegno.spec import RunSpec
+from dalsegno.spec.registry import part_of
 from dalsegno.spec.sections import Source
-from dalsegno.store import sha256
+from dalsegno.storage.model_folders import Progress
+from dalsegno.storage.store import sha256
 
 from ..data.corpus import Corpus, Example, Split
 from ..data.datasets import Batch, Dataset
 from ..data.entries import Entry, Prepared, Skipped
 from ..data.files import Files
 from ..data.prepared import PreparedCache
+from ..evaluation.scores import Gallery, Report
 from ..identity import preparation_digest
-from .scores import Gallery, Report
 
 Spec = TypeVar("Spec", bound=RunSpec)
 Model = TypeVar("Model", bound=nn.Module)
@@ -198,7 +198,7 @@ class Method(ABC, Generic[Spec, Model, Batch]):
     def render(self, model: Model, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
         """Only samples, and only those with these numbers, for `samples.every_steps`. Prompts and draws are fixed."""
 
-    def yardstick(self) -> Any:
+    def comparison_key(self) -> Any:
         """Two models' scores can be compared, and one's examples serve the other, only if this is equal."""
         present = [path for path in (self.assets / name for name in self.scaled_by) if path.exists()]
         return [self.preparation_settings(), *map(sha256, present)]
@@ -216,4 +216,4 @@ AnyMethod = Method[Any, Any, Any]
 
 
 def make_method(spec: RunSpec, assets: Path, files: Files, device: torch.device) -> AnyMethod:
-    return import_module(f"..methods.{spec.method}.method", __package__).METHOD(spec, assets, files, device)
+    return part_of(spec.method, "method").METHOD(spec, assets, files, device)

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from dalsegno.schedules import ema_decay
+from dalsegno.spec.schedules import ema_decay
 
+from ..checkpoints.tensors import Shard
+from ..parallel.replica import Replica, local
 from .method import AnyMethod, Group
-from .replica import Replica, local
-from .tensors import Shard
 
 
 class Optimizer:

@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 
 from dalsegno.documents import storable
 from dalsegno.errors import DataError
-from dalsegno.journal import Preparing, SkippedFile
 from dalsegno.spec.sections import Source
+from dalsegno.wire.journal import Preparing, SkippedFile
 
 from ..data.corpus import Corpus, Example, Split, hold_out
 from ..data.entries import Entry, Unusable
 from ..data.prepared import Outcome
+from ..monitoring.reporting import Reporter
+from ..parallel.world import World
 from .method import AnyMethod
-from .reporting import Reporter
-from .world import World
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -7,14 +7,14 @@ import traceback
 import torch
 
 from dalsegno.documents import storable
-from dalsegno.journal import Noted, Rendered
+from dalsegno.wire.journal import Noted, Rendered
 
-from .building import build_around, seed_torch
-from .replica import NotGathered
-from .reporting import Reporter
-from .scores import Gallery
+from ..evaluation.scores import Gallery
+from ..monitoring.reporting import Reporter
+from ..parallel.building import build_around, seed_torch
+from ..parallel.replica import NotGathered
+from ..parallel.world import World
 from .setup import Training
-from .world import World
 
 
 def render(training: Training, world: World, reporter: Reporter) -> None:

@@ -10,25 +10,25 @@ from pathlib import Path
 import torch
 
 from dalsegno.errors import DataError
-from dalsegno.fetching import evict, hold
-from dalsegno.journal import Assignment, DataReport, Noted, Started, Workspace
-from dalsegno.model_folders import ASSETS, Progress, Provenance
 from dalsegno.spec import restore
 from dalsegno.spec.sections import Train
-from dalsegno.store import open_store
+from dalsegno.storage.fetching import evict, hold
+from dalsegno.storage.model_folders import ASSETS, Progress, Provenance
+from dalsegno.storage.store import open_store
+from dalsegno.wire.journal import Assignment, DataReport, Noted, Started, Workspace
 
+from ..checkpoints.folders import INDEX, CheckpointWriter, StoredModel, link_or_copy
 from ..data.corpus import Corpus
 from ..data.files import Files
 from ..identity import changes_since, package_versions, source_files, trainer_digest
+from ..monitoring.reporting import Reporter
 from ..nn.attention import avoid_cudnn_attention
-from .checkpoints import INDEX, CheckpointWriter, StoredModel, link_or_copy
+from ..parallel.replica import Replica
+from ..parallel.world import World
 from .feed import Feed
 from .method import AnyMethod, Weights, make_method
 from .preparation import Preparation, listed_skips
-from .replica import Replica
-from .reporting import Reporter
 from .step import Stepper
-from .world import World
 
 
 @dataclass(frozen=True)

@@ -9,20 +9,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dalsegno import schedules
-from dalsegno.model_folders import Progress
+from dalsegno.spec import schedules
+from dalsegno.storage.model_folders import Progress
 
 from ..data.datasets import AnyDataset
+from ..monitoring.debugging import ModuleNorms
+from ..monitoring.flops import peak_flops
+from ..monitoring.speed import Speedometer
+from ..parallel.building import seed_torch
+from ..parallel.replica import Replica, compute_type
+from ..parallel.world import World
 from . import loss_scale
-from .building import seed_torch
-from .debugging import ModuleNorms
 from .feed import Feed, MicroBatch, map_tensors
-from .flops import peak_flops
 from .method import AnyMethod, Size
 from .optimizer import Optimizer
-from .replica import Replica, compute_type
-from .speed import Speedometer
-from .world import World
 
 Metrics = dict[str, float]
 

@@ -18,8 +18,8 @@ def _faults():
 def _install():
     import torch
 
-    from dalsegno.training import rank
     from dalsegno.training.engine.step import Stepper
+    from dalsegno.training.launch import rank
 
     real_main, real_step = rank.main, Stepper.step
 
@@ -49,6 +49,6 @@ def _install():
     rank.main, Stepper.step = main, step
 
 
-if "TEST_FAULTS" in os.environ and sys.orig_argv[1:3] == ["-m", "dalsegno.worker.forkserver"]:
+if "TEST_FAULTS" in os.environ and sys.orig_argv[1:3] == ["-m", "dalsegno.worker.launch.forkserver"]:
     gc.disable()  # as the server does for its own imports
     _install()

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from dalsegno.errors import DataError
-from dalsegno.store import S3Store, StoreUnavailable, open_store
-from dalsegno.training.data import blocks
+from dalsegno.storage.store import S3Store, StoreUnavailable, open_store
+from dalsegno.training.data import block_cache
 from dalsegno.training.data.files import Files
 from dalsegno.training.media.audio import open_audio, write_audio
 
@@ -62,6 +62,6 @@ def test_a_short_outage_is_waited_out_and_a_long_one_is_not_blamed_on_the_file(s
 
     monkeypatch.setattr(S3Store, "read_range", faulty)
     assert read("a", failures=2).tolist() == [0.5] * 8000
-    monkeypatch.setattr(blocks, "PATIENCE", 0.01)
+    monkeypatch.setattr(block_cache, "PATIENCE", 0.01)
     with pytest.raises(StoreUnavailable):
         read("b", failures=3)

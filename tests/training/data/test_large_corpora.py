@@ -11,8 +11,8 @@ import soundfile
 import torch
 
 from dalsegno.documents import merge
-from dalsegno.store import S3Store, open_store
-from dalsegno.training.data.blocks import BlockCache
+from dalsegno.storage.store import S3Store, open_store
+from dalsegno.training.data.block_cache import BlockCache
 from support.audio_diffusion import CHANNELS, SMALL
 from support.data_jobs import assignment, batches, do, open_feed
 from support.recordings import SMALLEST, hma_folder

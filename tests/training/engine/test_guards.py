@@ -7,7 +7,7 @@ import pytest
 from dalsegno.documents import merge
 from dalsegno.errors import DalSegnoError
 from dalsegno.training.engine.feed import Feed
-from dalsegno.training.engine.world import World
+from dalsegno.training.parallel.world import World
 from support import troubled_ranks
 from support.cluster import QUICK
 from support.training import Trained, on_ranks, set_up

@@ -10,10 +10,11 @@ import torch
 from dalsegno.documents import merge
 from dalsegno.errors import DalSegnoError, SpecError
 from dalsegno.spec import resolve
-from dalsegno.training.engine import blocks, loss_scale
-from dalsegno.training.engine.failures import describe
-from dalsegno.training.engine.flops import published_peak
+from dalsegno.training.engine import loss_scale
+from dalsegno.training.launch.failures import describe
 from dalsegno.training.methods.audio_ssl.method import AudioSsl
+from dalsegno.training.monitoring.flops import published_peak
+from dalsegno.training.parallel import compiling
 from support.cluster import QUICK
 from support.training import Trained, count_gradient_exchanges, on_ranks, set_up, train, train_traced
 
@@ -73,9 +74,9 @@ def test_compiled_blocks_keep_the_curve_under_sharding(spec, tmp_path):
 
 
 def test_input_that_fits_no_graph_runs_uncompiled_where_a_resume_must_be_bit_equal(spec, monkeypatch, capsys):
-    monkeypatch.setattr(blocks, "compiled", lambda forward: torch.compile(forward, backend="eager", dynamic=True))
+    monkeypatch.setattr(compiling, "compiled", lambda forward: torch.compile(forward, backend="eager", dynamic=True))
     layer, options = torch.nn.Linear(4, 4), resolve(merge(spec, {"train": {"compile": True}})).spec.train
-    runner = blocks.Blocks([layer], options, torch.device("cpu"))
+    runner = compiling.Blocks([layer], options, torch.device("cpu"))
     with runner.training(warming_up=True):
         layer(torch.ones(2, 4))
     with runner.training():

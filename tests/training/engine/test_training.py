@@ -17,12 +17,12 @@ import torch
 
 from dalsegno import DalSegnoError, load
 from dalsegno.documents import merge, to_yaml
+from dalsegno.training.checkpoints.inference import open_model
 from dalsegno.training.data.corpus import Corpus
-from dalsegno.training.engine.building import materialize
 from dalsegno.training.engine.feed import Feed
-from dalsegno.training.engine.world import World
-from dalsegno.training.inference import open_model
 from dalsegno.training.methods.audio_ssl import data
+from dalsegno.training.parallel.building import materialize
+from dalsegno.training.parallel.world import World
 from support.cluster import QUICK
 from support.servers import free_ports
 from support.training import Trained, train

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from dalsegno.spec.audio_diffusion_options import Augmentation
-
 from .conditions import Gap, Given
+from .options import Augmentation
 
 
 def augment(given: Given, options: Augmentation, rng: np.random.Generator) -> None:

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from dalsegno.errors import DataError
-from dalsegno.spec.audio_diffusion_options import Codec as Options
 
 from ...media.audio import open_audio
 from ...media.griffin_lim import griffin_lim
 from ...media.mel import LogMel
+from .options import Codec as Options
 from .pretrained import loading
 
 MEL_FLOOR = 1e-4

@@ -11,9 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dalsegno.spec.audio_diffusion_options import Model as Options
-
 from ...engine.feed import map_tensors
+from .options import Model as Options
 
 Gap = tuple[int, int]  # the first frame that infill hides, and the first that it shows again
 

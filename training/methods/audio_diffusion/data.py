@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from dalsegno.errors import DataError
-from dalsegno.spec.audio_diffusion import Spec
 
 from ...data.corpus import Example, Split
 from ...data.datasets import Dataset, Slot, Taken, abridged, outline
@@ -21,6 +20,7 @@ from .conditions import Given, code_span, collate, frame_step, gap_frames, stack
 from .diffusion import draw_times
 from .objective import Batch
 from .rows import Kind
+from .spec import Spec
 from .text import Tokenizer
 from .tracks import Tracks
 

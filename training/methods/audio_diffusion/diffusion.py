@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dalsegno.spec.audio_diffusion_options import Objective, Prediction
-
 from ...seeds import generator
+from .options import Objective, Prediction
 
 TRUNCATION = 0.075
 LOG_SNR_MEAN, LOG_SNR_SPREAD, LOG_SNR_EDGE = -1.2, 2.0, 1e-4

@@ -10,13 +10,13 @@ import numpy as np
 from soundfile import LibsndfileError
 
 from dalsegno.errors import DalSegnoError
-from dalsegno.spec.audio_diffusion_options import Generation
 from dalsegno.spec.options import validate
 
 from ...media.audio import AUDIO_SUFFIXES, AudioError, open_audio, write_audio
 from ...seeds import generator
 from .conditions import Gap, Given, code_span, gap_frames
 from .model import Denoiser
+from .options import Generation
 from .parts import Parts
 from .sampling import sample_clips
 from .semantic import checked_codes, narrowed, nearest, read_npy

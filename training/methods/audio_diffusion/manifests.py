@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from dalsegno.spec.audio_diffusion import Spec
-from dalsegno.spec.audio_diffusion_options import Model as Options
-
 from ...data.arrays import read_npy
 from ...data.entries import AUDIO_COLUMNS, Entry, Prepared, Unusable, folder_entries, located, manifest_entries
 from ...data.files import File, Files
 from ...data.tables import TABLE_SUFFIXES
 from ...media.audio import AUDIO_SUFFIXES, AudioError
 from .codecs import Codec
+from .options import Model as Options
 from .rows import Kind, at, row_facts, unpaired_kind
 from .semantic import Features, checked_codes, narrowed
+from .spec import Spec
 
 ALONGSIDE = ("context", "infill", "stem")
 COLUMNS = {

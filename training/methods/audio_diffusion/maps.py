@@ -11,8 +11,6 @@ from typing import IO, Any, Literal
 import numpy as np
 
 from dalsegno.errors import DalSegnoError, DataError
-from dalsegno.spec.audio_diffusion import Spec
-from dalsegno.spec.audio_diffusion_options import Model
 from dalsegno.spec.options import Count, Options, Positive, validate
 
 from ...data.arrays import read_array
@@ -20,8 +18,10 @@ from ...data.entries import Entry, Prepared, located
 from ...data.files import File, Files
 from ...data.tables import Row, read_document, read_table
 from .manifests import ALONGSIDE
+from .options import Model
 from .rows import at, number, row_facts, unpaired_kind
 from .semantic import checked_codes
+from .spec import Spec
 
 AXES = ("rows", "time", "channels")
 ROW_COLUMNS = ("text", "aligned_text", "weight", "length", "label", "group", *ALONGSIDE)

@@ -10,14 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.errors import DataError
-from dalsegno.spec.audio_diffusion import Spec
 from dalsegno.spec.sections import Source
 
 from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared
 from ...data.files import File
 from ...engine.method import Method, Size, Weights
-from ...engine.scores import Gallery, Report
+from ...evaluation.scores import Gallery, Report
 from . import data, objective, reference, scores
 from .inference import Generator
 from .manifests import list_audio, prepare_audio
@@ -26,6 +25,7 @@ from .model import EMBEDDING_SPREAD, Block, Embedder, Networks, initialize
 from .parts import SCALING, Parts
 from .pretrained import identity
 from .semantic import initial_embeddings
+from .spec import Spec
 from .tracks import Tracks
 
 

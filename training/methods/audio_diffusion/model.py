@@ -9,15 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
-from dalsegno.spec.audio_diffusion_options import Model as Options
-from dalsegno.spec.audio_diffusion_options import Semantic, Text
-
 from ...nn.attention import CrossAttention, SelfAttention, as_bias
 from ...nn.feed_forward import FeedForward
 from ...nn.norms import RMSNorm
 from ...nn.rotary import Rotation, angles
 from ...nn.timesteps import TimestepEmbedding
 from .conditions import Conditions
+from .options import Model as Options
+from .options import Semantic, Text
 
 EMBEDDING_SPREAD = 0.5
 # These start at zero, so that a new block changes nothing and a new model predicts 0.

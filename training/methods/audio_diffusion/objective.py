@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from dalsegno.spec.audio_diffusion_options import Objective
-
 from .conditions import Conditions
 from .diffusion import noised, target
 from .model import Denoiser, Networks
+from .options import Objective
 
 LOGGED = ("rejected_error", "chosen_reward", "rejected_reward", "margin", "won")
 

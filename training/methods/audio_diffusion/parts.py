@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 from dalsegno.errors import DataError
-from dalsegno.spec.audio_diffusion_options import Model as Options
 
 from ...data.corpus import Example
 from ...data.files import File, Files
 from .codecs import Codec, Scaling, make_codec
+from .options import Model as Options
 from .semantic import CENTROIDS, MOST_FEATURES, Features, fit_centroids, read_centroids, read_npy
 from .text import Tokenizer
 from .tracks import Tracks

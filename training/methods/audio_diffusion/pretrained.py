@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from dalsegno.errors import DalSegnoError, DataError
-from dalsegno.fetching import model_folder
-from dalsegno.locations import is_absolute
+from dalsegno.storage.fetching import model_folder
+from dalsegno.storage.locations import is_absolute
 
 from ...data.files import Files
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 from dalsegno.errors import DataError
-from dalsegno.spec.audio_diffusion import Spec
 
 from ...data.tables import with_decimal_point
+from .spec import Spec
 
 Kind = Literal["clips", "labelled", "pairs"]
 VERDICTS = {

@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dalsegno.spec.audio_diffusion_options import Prediction
-
 from .conditions import Given, collate, stack
 from .diffusion import mixing_weights, noised
 from .model import Denoiser
+from .options import Prediction
 
 Predict = Callable[[Tensor, Tensor], Tensor]  # from x_t and a scalar t
 

@@ -8,11 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from dalsegno.spec.audio_diffusion import Spec
-
 from ...data.corpus import Split
 from ...engine.feed import map_tensors
-from ...engine.scores import Gallery, Report
+from ...evaluation.scores import Gallery, Report
 from ...media.audio import write_audio
 from ...seeds import generator, seed_of
 from .data import Clip, Cutter, Take, make_batch, takes_of
@@ -20,6 +18,7 @@ from .distances import mel_distance, stft_distance
 from .model import Denoiser, Networks
 from .objective import errors_and_rewards, wins
 from .sampling import sample_clips
+from .spec import Spec
 
 TIMES = (0.1, 0.3, 0.5, 0.7, 0.9)
 CLIPS_PER_TAKE = 16

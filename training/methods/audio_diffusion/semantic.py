@@ -12,10 +12,10 @@ import torch
 
 import dalsegno
 from dalsegno.errors import DataError
-from dalsegno.spec.audio_diffusion_options import Semantic as Options
 
 from ...data import arrays
 from ...seeds import generator
+from .options import Semantic as Options
 from .pretrained import loading
 
 CENTROIDS = "centroids.npy"

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dalsegno.errors import DataError
-from dalsegno.spec.audio_diffusion_options import Text as Options
 
+from .options import Text as Options
 from .pretrained import loading
 
 FOLDER = "tokenizer"

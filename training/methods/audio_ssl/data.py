@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from dalsegno.errors import DataError
-from dalsegno.locations import expand
-from dalsegno.spec.audio_ssl import AudioData, Spec
+from dalsegno.storage.locations import expand
 
 from ...data.corpus import Example, Split
 from ...data.datasets import Dataset, Slot, Taken, outline
@@ -26,6 +25,7 @@ from ...media.mp3 import Landmarks
 from ...seeds import generator
 from .masking import draw_masks
 from .model import MelStatistics, front_end
+from .spec import AudioData, Spec
 
 STATISTICS_CLIPS = 256
 

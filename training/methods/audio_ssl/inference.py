@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from dalsegno.errors import DalSegnoError
-from dalsegno.spec.audio_ssl import Model as Options
 
 from ...media.audio import AudioError, open_audio, resample
 from .model import Network
+from .spec import Model as Options
 
 
 class Embedding(NamedTuple):

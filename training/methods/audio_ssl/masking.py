@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dalsegno.spec.audio_ssl import Objective
+from .spec import Objective
 
 PROPOSALS = 150
 WIDEST_STRIPE = 40  # time patches, of 256 at full size

@@ -10,20 +10,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dalsegno.model_folders import Progress
-from dalsegno.spec.audio_ssl import Spec, release_weights
 from dalsegno.spec.sections import Source
-from dalsegno.store import open_store
+from dalsegno.storage.model_folders import Progress
+from dalsegno.storage.store import open_store
 
+from ...checkpoints.tensors import TensorFiles
 from ...data.corpus import Corpus, Split
 from ...data.entries import Entry, Prepared, Skipped
 from ...engine.method import Group, Method, Size, Weights
-from ...engine.scores import Gallery, Report
-from ...engine.tensors import TensorFiles
+from ...evaluation.scores import Gallery, Report
 from . import data, objective, scores
 from .inference import Encoder
 from .model import PUBLISHED_STATISTICS, Block, MelStatistics, Network, initialize
 from .release import write_release
+from .spec import Spec, release_weights
 
 STATISTICS = "mel_statistics.json"
 

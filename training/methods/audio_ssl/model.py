@@ -9,13 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, gelu, silu
 
-from dalsegno.spec.audio_ssl import Model as Options
-
 from ...media.mel import LogMel
 from ...nn.attention import SelfAttention
 from ...nn.feed_forward import FeedForward
 from ...nn.norms import RMSNorm
 from ...nn.rotary import Rotation
+from .spec import Model as Options
 
 Grid = tuple[int, int]  # patches along time and along the mel bands; token index = time * bands + band
 

@@ -9,10 +9,9 @@ from typing import Any
 
 from torch import Tensor
 
-from dalsegno.spec.audio_ssl import RELEASE_CONFIG, RELEASE_KEYS, Spec
-
-from ...engine.tensors import Shard, write_tensors
+from ...checkpoints.tensors import Shard, write_tensors
 from .model import PUBLISHED_STATISTICS, MelStatistics
+from .spec import RELEASE_CONFIG, RELEASE_KEYS, Spec
 
 
 def for_published_statistics(weights: Mapping[str, Tensor], ours: MelStatistics) -> dict[str, Tensor]:

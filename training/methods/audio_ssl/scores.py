@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dalsegno.spec.audio_ssl import Spec
-
 from ...data.corpus import Example, Split
-from ...engine.scores import Gallery, Report
+from ...evaluation.scores import Gallery, Report
 from ...media.audio import write_audio
 from ...seeds import generator, seed_of
 from .data import Tracks
 from .inference import Encoder
+from .spec import Spec
 
 CLIPS_PER_TRACK = 32
 FOLDS = 5

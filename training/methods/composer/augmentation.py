@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from dalsegno.spec.composer import Augment
-
+from .spec import Augment
 from .vocabulary import TEMPOS_PER_OCTAVE, Kind, ids_of, places
 
 

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dalsegno.spec.composer import BAR_STEPS
-
 from .positions import STEP, Scanner
+from .spec import BAR_STEPS
 from .vocabulary import IS_NOTE, NAMES
 
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from dalsegno.errors import DataError
-from dalsegno.spec.composer import MANIFEST_SUFFIXES, Spec
 
 from ...data.corpus import BY_CONTENT, Example, Split
 from ...data.datasets import Dataset, Plan, Slot, Taken, abridged
@@ -23,6 +22,7 @@ from . import windows
 from .augmentation import augment
 from .batches import Batch, Passage, collate, pack, tighten
 from .midi import MIDI_SUFFIXES, read_midi
+from .spec import MANIFEST_SUFFIXES, Spec
 from .text import TextEncoder
 from .vocabulary import NAMES, Kind, places
 

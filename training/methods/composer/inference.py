@@ -11,7 +11,6 @@ import numpy as np
 from symusic.core import ScoreTick
 
 from dalsegno.errors import DalSegnoError
-from dalsegno.spec.composer import Generation, Spec
 from dalsegno.spec.options import validate
 
 from ...media.audio import write_audio
@@ -19,6 +18,7 @@ from . import rendering, windows
 from .midi import MidiError, read_midi, to_score
 from .model import Network
 from .sampling import Sampler
+from .spec import Generation, Spec
 from .text import TextEncoder
 from .vocabulary import NAMES, Kind, places
 

@@ -12,14 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.errors import DataError
-from dalsegno.spec.composer import Spec
 from dalsegno.spec.sections import Source
 
 from ...data.corpus import Corpus, Split
 from ...data.entries import Entry, Prepared
-from ...engine.blocks import one_and_several
 from ...engine.method import Method, Size
-from ...engine.scores import Gallery, Report
+from ...evaluation.scores import Gallery, Report
+from ...parallel.compiling import one_and_several
 from ...seeds import seed_of
 from . import data
 from .batches import Batch
@@ -27,6 +26,7 @@ from .inference import Composer
 from .model import Network, initialize
 from .objective import token_losses
 from .scores import Evaluation, render
+from .spec import Spec
 from .text import TextEncoder
 from .vocabulary import IS_NOTE, NAMES, PAD, TOKENIZER
 

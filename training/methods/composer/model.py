@@ -10,14 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from dalsegno.spec.composer import BAR_CYCLE, BAR_STEPS, VOCABULARY_SIZE, Model
-
 from ...nn.attention import CrossAttention, KeyValueCache, SelfAttention, as_bias
 from ...nn.feed_forward import FeedForward
 from ...nn.norms import RMSNorm
 from ...nn.rotary import Rotation, angles
 from .batches import Inputs
 from .positions import BAR_NUMBER, INDEX, STEP, TICK, TICKS_PER_QUARTER
+from .spec import BAR_CYCLE, BAR_STEPS, VOCABULARY_SIZE, Model
 
 EPS = 1e-6
 

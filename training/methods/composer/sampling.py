@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from dalsegno.spec.composer import Generation
-
 from .batches import Inputs
 from .model import Network
 from .positions import Scanner
+from .spec import Generation
 from .vocabulary import BAR, BOS, DOWNBEAT, DRUMS, EOS, IS_NOTE, KINDS, Kind
 from .windows import ending
 

@@ -10,11 +10,10 @@ import numpy as np
 import torch
 
 from dalsegno.errors import DataError
-from dalsegno.spec.composer import Spec
 
 from ...data.corpus import Corpus, Example, Split
 from ...engine.feed import map_tensors
-from ...engine.scores import Gallery, Report
+from ...evaluation.scores import Gallery, Report
 from ...seeds import generator, seed_of
 from .baselines import Bigram, CopyFinder
 from .batches import Passage, collate
@@ -22,6 +21,7 @@ from .data import Shelf
 from .inference import Composer, Piece
 from .measures import measure
 from .objective import token_losses
+from .spec import Spec
 from .vocabulary import IDS, IS_NOTE, SEP
 from .windows import cut_out
 

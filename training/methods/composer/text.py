@@ -11,14 +11,14 @@ import numpy as np
 import torch
 
 from dalsegno.errors import DataError
-from dalsegno.fetching import mirror
-from dalsegno.locations import is_absolute, is_s3
-from dalsegno.spec.composer import Model
+from dalsegno.storage.fetching import mirror
+from dalsegno.storage.locations import is_absolute, is_s3
 
 from ...data.entries import Entry, Prepared
 from ...data.files import Files
 from ...data.prepared import PreparedCache
 from ...identity import preparation_digest
+from .spec import Model
 
 
 class TextEncoder:

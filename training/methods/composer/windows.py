@@ -7,8 +7,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from dalsegno.spec.composer import FRAMING
-
+from .spec import FRAMING
 from .vocabulary import BAR, BOS, DOWNBEAT, EOS, IS_NOTE, KINDS, MASK, SEP, Kind, places
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
-from dalsegno.spec.tts import Stack
-
 from ...nn.attention import KeyValueCache, attend, split_heads
 from ...nn.norms import RMSNorm
 from ...nn.rotary import Rotation
+from .spec import Stack
 
 
 def rms_norm(width: int) -> RMSNorm:

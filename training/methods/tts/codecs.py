@@ -17,13 +17,13 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.errors import DataError
-from dalsegno.spec.tts import Model
-from dalsegno.spec.tts_release import SPEAKER_ENCODER, VOCODER
 
-from ...engine.tensors import TensorFiles
+from ...checkpoints.tensors import TensorFiles
 from ...media.griffin_lim import griffin_lim
 from ...media.mel import LogMel
 from . import campplus
+from .release_config import SPEAKER_ENCODER, VOCODER
+from .spec import Model
 from .vae import AudioVae
 from .waveforms import HANN, resample
 

@@ -11,8 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from dalsegno.spec.tts import Layout, Spec
-
 from ...data.corpus import Example, Split
 from ...data.datasets import Dataset, Plan, Slot, Taken, abridged, outline
 from ...data.entries import Entry, Prepared, Unusable
@@ -21,6 +19,7 @@ from ...data.prepared import PreparedCache
 from ...seeds import seed_of
 from .codecs import Codec, Posterior
 from .model import Statistics
+from .spec import Layout, Spec
 from .tokens import Vocabulary
 from .waveforms import even_edges, read_speech, resample, whole_patches
 

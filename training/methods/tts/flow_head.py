@@ -15,13 +15,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, layer_norm
 
-from dalsegno.spec.tts import FlowHead as Options
-
 from ...nn.attention import KeyValueCache, as_bias
 from ...nn.feed_forward import FeedForward
 from ...nn.rotary import Rotation, angles
 from ...nn.timesteps import TimestepEmbedding, modulate
 from .attention import Attention
+from .spec import FlowHead as Options
 
 
 class Arrangement(NamedTuple):

@@ -13,13 +13,13 @@ from torch import Tensor
 
 from dalsegno.errors import DalSegnoError
 from dalsegno.spec.options import validate
-from dalsegno.spec.tts import Generation
 
 from ...media.audio import AudioError, write_audio
 from ...seeds import generator
 from .codecs import Codec
 from .model import Network
 from .sampling import Flow, Reader, draw_patches
+from .spec import Generation
 from .tokens import Vocabulary
 from .waveforms import read_speech, resample, trim, whole_patches
 

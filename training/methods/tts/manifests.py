@@ -11,12 +11,12 @@ from dataclasses import replace
 from itertools import dropwhile
 
 from dalsegno.errors import DataError
-from dalsegno.spec.tts import SpeechSource
 
 from ...data.entries import AUDIO_COLUMNS, Entry, located, manifest_entries, numbered
 from ...data.files import File, Files
 from ...data.tables import DELIMITERS, HEADER_WITHIN, JSON_SUFFIXES, column_name, lines_of, read_text
 from ...media.audio import AUDIO_SUFFIXES
+from .spec import SpeechSource
 
 TEXT_COLUMNS = ("text", "transcript", "transcription", "sentence")
 _ID = re.compile(r"\S*\d\S*")

@@ -10,21 +10,21 @@ from typing import Any, cast
 
 from torch import Tensor, nn
 
-from dalsegno.model_folders import Progress
 from dalsegno.spec.sections import Source
-from dalsegno.spec.tts import Spec, SpeechSource
-from dalsegno.spec.tts_release import CONFIG, LLM_CONFIG
+from dalsegno.storage.model_folders import Progress
 
 from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared
-from ...engine.blocks import one_and_several
 from ...engine.method import Group, Method, Size, Weights
-from ...engine.scores import Gallery, Report
+from ...evaluation.scores import Gallery, Report
+from ...parallel.compiling import one_and_several
 from . import data, objective, release
 from .codecs import Codec, MelCodec, ReleasedCodec
 from .inference import Synthesizer
 from .manifests import list_clips
 from .model import PARTS, Network, Statistics, initialize, part_of
+from .release_config import CONFIG, LLM_CONFIG
+from .spec import Spec, SpeechSource
 from .tokens import Vocabulary
 
 STATISTICS = "latent_statistics.json"

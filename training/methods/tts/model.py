@@ -8,12 +8,11 @@ import torch
 from torch import Tensor, nn
 from transformers import Qwen2Config, Qwen2Model
 
-from dalsegno.spec.tts import Model, Part
-from dalsegno.spec.tts_release import llm_sizes
-
 from ...nn.norms import RMSNorm
 from .flow_head import FlowHead
 from .patch_encoder import PatchEncoder
+from .release_config import llm_sizes
+from .spec import Model, Part
 
 PARTS: dict[Part, tuple[str, ...]] = {
     "llm": ("llm",),

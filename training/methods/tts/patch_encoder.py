@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from dalsegno.spec.tts import Model, Stack
-
 from ...nn.attention import KeyValueCache
 from ...nn.feed_forward import FeedForward
 from .attention import Attention, rms_norm
+from .spec import Model, Stack
 
 
 class EncoderLayer(nn.Module):

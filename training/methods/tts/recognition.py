@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from dalsegno.errors import DataError
-from dalsegno.fetching import model_folder
-from dalsegno.locations import is_absolute
+from dalsegno.storage.fetching import model_folder
+from dalsegno.storage.locations import is_absolute
 
 from ...media.audio import resample
 

@@ -14,21 +14,12 @@ import torch
 from torch import Tensor
 
 from dalsegno.errors import DataError
-from dalsegno.spec.tts import Model
-from dalsegno.spec.tts_release import (
-    CONFIG,
-    LLM_CONFIG,
-    SPEAKER_ENCODER,
-    STATISTICS,
-    VOCODER,
-    WEIGHTS,
-    model_root,
-    read_json,
-)
-from dalsegno.store import open_store, sha256
+from dalsegno.storage.store import open_store, sha256
 
-from ...engine.tensors import Shard, TensorFiles, write_tensors
+from ...checkpoints.tensors import Shard, TensorFiles, write_tensors
 from .model import Statistics
+from .release_config import CONFIG, LLM_CONFIG, SPEAKER_ENCODER, STATISTICS, VOCODER, WEIGHTS, model_root, read_json
+from .spec import Model
 
 TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"),

@@ -8,18 +8,17 @@ from itertools import zip_longest
 import numpy as np
 import torch
 
-from dalsegno.spec.tts import Generation, Spec
-
 from ...data.corpus import Example
 from ...data.files import Files
 from ...engine.feed import map_tensors
-from ...engine.scores import Gallery, Report
+from ...evaluation.scores import Gallery, Report
 from ...media.audio import write_audio
 from ...seeds import generator, seed_of
 from .data import Clips, Utterance, collate
 from .inference import Synthesizer
 from .objective import flow_losses, predict, stop_losses
 from .recognition import Recognizer
+from .spec import Generation, Spec
 
 DRAWS = 4  # for each clip: one time from each quarter of the flow
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from dalsegno.errors import DataError
-from dalsegno.spec.tts import Layout
+
+from .spec import Layout
 
 # The markers are ordinary text to a release's tokenizer: "text", "speech for the text" and "streaming synthesis".
 MARKERS = ("[文本]", "[文本对应语音]", "[流式语音合成]")

@@ -13,8 +13,8 @@ from einops import rearrange
 from torch import Tensor
 
 from dalsegno.errors import DataError
-from dalsegno.fetching import mirror
-from dalsegno.locations import is_s3
+from dalsegno.storage.fetching import mirror
+from dalsegno.storage.locations import is_s3
 
 from ...data.files import Files
 from .layout import LATENT_SCALE, Layout, PixelStatistics

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dalsegno.spec.world_model import Spec
-
 from ...data.datasets import Dataset, Slot, Taken, outline
 from .episodes import Episode, window_starts
 from .layout import Layout
 from .objective import Batch, draw_hidden_actions, draw_mask, draw_noising, scored_patches
+from .spec import Spec
 
 
 class Window(NamedTuple):

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from dalsegno.errors import DataError
-from dalsegno.spec.world_model import Spec
 
 from ...seeds import generator
 from .episodes import Episode, stride_of, window_starts
 from .layout import Domain, Layout, PixelStatistics, Shape
+from .spec import Spec
 
 STATISTICS_FRAMES = 128
 Episodes = Mapping[str, Sequence[Episode]]  # by domain

@@ -5,9 +5,8 @@ from __future__ import annotations
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
 
-from dalsegno.spec.world_model import Model as Options
-
 from ...nn.timesteps import TimestepEmbedding, modulate
+from .spec import Model as Options
 
 EPS = 1e-6
 

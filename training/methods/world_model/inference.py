@@ -11,7 +11,6 @@ from torch import Tensor
 
 from dalsegno.errors import DalSegnoError, suggest
 from dalsegno.spec.options import validate
-from dalsegno.spec.world_model import Generation, Sampling
 
 from ...data.files import Files
 from ...media.video import ENCODINGS, VideoError, fit_frame, read_video, write_video
@@ -22,6 +21,7 @@ from .layout import Domain
 from .model import Network
 from .objective import action_condition
 from .sampling import Draws, denoise, roll_out
+from .spec import Generation, Sampling
 
 
 class Simulator:

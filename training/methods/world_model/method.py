@@ -12,15 +12,14 @@ from typing import Any
 from torch import Tensor, nn
 
 from dalsegno.errors import DataError
-from dalsegno.locations import is_absolute
-from dalsegno.model_folders import Progress
 from dalsegno.spec.sections import Source
-from dalsegno.spec.world_model import Spec
+from dalsegno.storage.locations import is_absolute
+from dalsegno.storage.model_folders import Progress
 
 from ...data.corpus import Corpus, Split
 from ...data.entries import Entry, Prepared
 from ...engine.method import Group, Method, Size, Weights
-from ...engine.scores import Gallery, Report
+from ...evaluation.scores import Gallery, Report
 from . import parametrization, release
 from .codecs import Codec, Pixels, Vae, codec_for
 from .data import Windows
@@ -32,6 +31,7 @@ from .model import Network
 from .objective import Batch, summed_terms
 from .scores import Evaluator
 from .sources import LATENTS, Side, list_source
+from .spec import Spec
 
 LAYOUT = "layout.json"
 _FIRST_USE = threading.Lock()  # so that the threads that prepare videos share one VAE

@@ -10,13 +10,12 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from dalsegno.spec.world_model import Model as Options
-
 from ...nn.attention import CrossAttention, KeyValueCache, attend, split_heads
 from ...nn.feed_forward import FeedForward
 from ...nn.timesteps import modulate
 from .head import EPS, Head, standardise
 from .layout import Domain, Layout
+from .spec import Model as Options
 
 
 def to_patches(cells: Tensor, patch: int) -> Tensor:  # [..., height, width, channels] -> [..., patches, values]

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dalsegno.spec.world_model import Objective as Options
-
 from .diffusion import TIMESTEPS, Level, variational_bits
 from .head import Head, standardise
 from .model import Network, to_patches
+from .spec import Objective as Options
 
 
 class Noising(NamedTuple):

@@ -11,9 +11,8 @@ import re
 
 from torch import Tensor, nn
 
-from dalsegno.spec.world_model import Model as Options
-
 from ...engine.method import Group
+from .spec import Model as Options
 
 STD = 0.02
 _HEAD = r"(head|domains\.\d+\.action_head)"

@@ -14,14 +14,14 @@ from torch import Tensor
 
 from dalsegno.documents import decode
 from dalsegno.errors import DataError
-from dalsegno.spec.world_model import Model as Options
-from dalsegno.spec.world_model import Spec
-from dalsegno.spec.world_model_release import CONFIG, EXTRAS, KEYS, WEIGHTS
 
-from ...engine.tensors import Renamed, Shard, TensorFiles, write_tensors
+from ...checkpoints.tensors import Renamed, Shard, TensorFiles, write_tensors
 from .head import Head
 from .layout import Domain, Layout, Shape
 from .model import Network
+from .release_config import CONFIG, EXTRAS, KEYS, WEIGHTS
+from .spec import Model as Options
+from .spec import Spec
 
 # Our names to theirs. Every rule is applied, in this order, once the domain's number has become its name.
 RENAMES = (

@@ -10,12 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dalsegno.spec.world_model import Sampling
-
 from ...nn.attention import KeyValueCache
 from .diffusion import Level, kept_timesteps
 from .head import Head
 from .model import Network, to_cells
+from .spec import Sampling
 
 # Estimates are clipped, since at the noisiest step an error in the noise is 20,000 times as large in the patch.
 LATENT_BOUNDS = (-10.0, 10.0)

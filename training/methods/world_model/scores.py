@@ -10,15 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from dalsegno.spec.world_model import Spec
-
-from ...engine.scores import Gallery, Report
+from ...evaluation.scores import Gallery, Report
 from ...media.video import enlarge, write_video
 from ...seeds import generator, seed_of
 from .codecs import Codec, Undecoded, to_bytes
 from .data import Window, Windows
 from .model import Network
 from .sampling import Draws, roll_out
+from .spec import Spec
 
 ROUNDING_ERROR = 1 / (12 * 255**2)  # of 8-bit pixels. As a floor it keeps a still scene at 58.9 dB, not infinity
 SSIM_WINDOW = 7

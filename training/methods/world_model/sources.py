@@ -11,10 +11,9 @@ from dataclasses import replace
 from typing import Literal
 
 from dalsegno.errors import DataError
-from dalsegno.locations import absolute, parent
 from dalsegno.spec.sections import Source, name_sources
-from dalsegno.spec.world_model import Data
-from dalsegno.store import open_store
+from dalsegno.storage.locations import absolute, parent
+from dalsegno.storage.store import open_store
 
 from ...data.corpus import held_out
 from ...data.entries import Entry
@@ -22,6 +21,7 @@ from ...data.files import File, Files
 from ...data.tables import read_document
 from ...media.video import VIDEO_SUFFIXES
 from .actions import ACTION_SUFFIXES
+from .spec import Data
 
 METADATA, LATENTS, EPISODE_IDS = "metadata.json", "video.bin", "segment_ids.bin"
 TEMPLATES = (

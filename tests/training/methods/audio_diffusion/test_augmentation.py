@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from dalsegno.spec.audio_diffusion_options import Augmentation
 from dalsegno.training.methods.audio_diffusion.augmentation import augment
+from dalsegno.training.methods.audio_diffusion.options import Augmentation
 from support.audio_diffusion import PADDING, full_given, model_options
 
 OFF = dict.fromkeys(("condition_dropout", "context_noise", "context_blank", "context_drop", "semantic_tail"), 0)

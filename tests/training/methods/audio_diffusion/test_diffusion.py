@@ -3,8 +3,8 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 
-from dalsegno.spec.audio_diffusion_options import Objective
 from dalsegno.training.methods.audio_diffusion.diffusion import draw_times, sobol
+from dalsegno.training.methods.audio_diffusion.options import Objective
 
 SHARES = [0.01, 0.1, 0.5, 0.9, 0.99]
 NORMAL = NormalDist()

@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 import dalsegno
 from dalsegno.cli.models import commands
 from dalsegno.errors import DalSegnoError
-from dalsegno.spec.audio_diffusion_options import Generation
 from dalsegno.training.methods.audio_diffusion import inference
+from dalsegno.training.methods.audio_diffusion.options import Generation
 from support.audio_diffusion import FRAMES, HOP, PADDING, RATE, SMALL, write_sound
 from support.training import train
 

@@ -6,7 +6,7 @@ import pytest
 import dalsegno
 from dalsegno.documents import merge
 from dalsegno.errors import DalSegnoError, DataError
-from dalsegno.spec.audio_diffusion_options import Generation
+from dalsegno.training.methods.audio_diffusion.options import Generation
 from support.audio_diffusion import CHANNELS, FRAMES, SMALL, open_data, write_rows
 from support.training import train
 

@@ -5,10 +5,10 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 from dalsegno.spec import resolve
-from dalsegno.training.engine.building import build_empty, materialize
 from dalsegno.training.engine.method import make_method
 from dalsegno.training.methods.audio_diffusion.conditions import collate
 from dalsegno.training.methods.audio_diffusion.model import Denoiser
+from dalsegno.training.parallel.building import build_empty, materialize
 from support.audio_diffusion import (
     CHANNELS,
     CPU,

@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from dalsegno.spec.audio_diffusion_options import Objective
 from dalsegno.training.methods.audio_diffusion import objective
 from dalsegno.training.methods.audio_diffusion.model import Networks
+from dalsegno.training.methods.audio_diffusion.options import Objective
 from support.audio_diffusion import CHANNELS, FRAMES, full_conditions, model_options, random_network
 
 PAIR = torch.tensor([[True, False]])

@@ -8,7 +8,7 @@ from dalsegno import documents
 from dalsegno.documents import flatten, merge
 from dalsegno.errors import SpecError
 from dalsegno.spec import resolve
-from dalsegno.spec.audio_diffusion_options import Model, Objective
+from dalsegno.training.methods.audio_diffusion.options import Model, Objective
 from support.audio_diffusion import SMALL
 from support.training import train
 

@@ -9,10 +9,10 @@ import torch
 
 import dalsegno
 from dalsegno.errors import DataError
-from dalsegno.spec.audio_diffusion_options import Codec, Semantic
-from dalsegno.training.engine.building import materialize
 from dalsegno.training.methods.audio_diffusion import codecs
+from dalsegno.training.methods.audio_diffusion.options import Codec, Semantic
 from dalsegno.training.methods.audio_diffusion.semantic import fit_centroids, nearest, read_centroids
+from dalsegno.training.parallel.building import materialize
 from support.audio_diffusion import CHANNELS, CPU, HOP, PADDING, RATE, SMALL, open_data, write_rows, write_sound
 from support.training import train
 

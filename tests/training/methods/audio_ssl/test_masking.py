@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dalsegno.spec.audio_ssl import Objective
 from dalsegno.training.methods.audio_ssl.masking import draw_mask, draw_masks, strategy_shares
+from dalsegno.training.methods.audio_ssl.spec import Objective
 
 
 @given(st.integers(2, 40), st.integers(1, 8), st.floats(0.3, 0.7), st.integers(0, 2**32), st.integers(1, 3))

@@ -12,8 +12,8 @@ from safetensors.torch import save_file
 
 from dalsegno import DalSegnoError, load
 from dalsegno.documents import merge
+from dalsegno.training.checkpoints.inference import export
 from dalsegno.training.data.corpus import Corpus
-from dalsegno.training.inference import export
 from dalsegno.training.methods.audio_ssl.model import PUBLISHED_STATISTICS
 from support.cluster import QUICK
 from support.reference import case_folder, rebuild_weights

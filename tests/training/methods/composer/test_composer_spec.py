@@ -2,8 +2,8 @@ import pytest
 
 from dalsegno.errors import SpecError
 from dalsegno.spec import resolve
-from dalsegno.spec.composer import MANIFEST_SUFFIXES
 from dalsegno.training.data.tables import TABLE_SUFFIXES
+from dalsegno.training.methods.composer.spec import MANIFEST_SUFFIXES
 from support.midi import composer_spec
 
 

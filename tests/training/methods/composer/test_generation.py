@@ -7,11 +7,11 @@ import torch
 from PIL import Image
 
 from dalsegno.errors import DalSegnoError
-from dalsegno.spec.composer import Generation
 from dalsegno.training.methods.composer import rendering
 from dalsegno.training.methods.composer.inference import Composer
 from dalsegno.training.methods.composer.midi import to_score
 from dalsegno.training.methods.composer.sampling import draw
+from dalsegno.training.methods.composer.spec import Generation
 from dalsegno.training.methods.composer.vocabulary import BAR, EOS, Kind, ids_of
 from support.midi import composer_spec, note, read_onsets, spell, tune, untrained_network, write_midi
 

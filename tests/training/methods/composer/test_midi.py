@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dalsegno.spec.composer import BAR_STEPS, VOCABULARY_SIZE
 from dalsegno.training.methods.composer.midi import MidiError, read_midi, to_score
+from dalsegno.training.methods.composer.spec import BAR_STEPS, VOCABULARY_SIZE
 from dalsegno.training.methods.composer.vocabulary import IDS, NAMES, PAD, Kind, ids_of, places
 from support.midi import note, read_onsets, spell, tune, write_midi
 

@@ -12,12 +12,12 @@ from miditok import REMI
 
 from dalsegno import load
 from dalsegno.errors import DataError
+from dalsegno.training.checkpoints.folders import INDEX
+from dalsegno.training.checkpoints.inference import open_model
 from dalsegno.training.data.corpus import Corpus
 from dalsegno.training.data.datasets import Slot
-from dalsegno.training.engine.building import build_empty
-from dalsegno.training.engine.checkpoints import INDEX
-from dalsegno.training.inference import open_model
 from dalsegno.training.methods.composer.vocabulary import IS_NOTE, PAD, SEP
+from dalsegno.training.parallel.building import build_empty
 from support.midi import read_onsets, tune, write_midi
 from support.needs import missing
 from support.training import train
@@ -141,8 +141,8 @@ def test_the_score_is_the_validation_metric_and_needs_no_training_files(folder, 
     assert run.scores["nll_per_note"]["value"] == pytest.approx(run.series("val/nll_per_note")[1], rel=1e-5)
     assert run.series("train/tokens")[1] > 5 * run.series("train/notes")[1] > 0
 
-    from dalsegno.training.engine.building import materialize
-    from dalsegno.training.engine.scores import Report
+    from dalsegno.training.evaluation.scores import Report
+    from dalsegno.training.parallel.building import materialize
 
     shutil.rmtree(folder)
     monkeypatch.setenv("DALSEGNO_CACHE_DIR", str(tmp_path / "another node"))

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dalsegno.spec.composer import FRAMING, Augment
 from dalsegno.training.methods.composer import windows
 from dalsegno.training.methods.composer.augmentation import augment
 from dalsegno.training.methods.composer.midi import read_midi, to_score
 from dalsegno.training.methods.composer.positions import BAR_NUMBER, STEP, TICK, TICKS_PER_QUARTER, Scanner
 from dalsegno.training.methods.composer.sampling import allowed
+from dalsegno.training.methods.composer.spec import FRAMING, Augment
 from dalsegno.training.methods.composer.vocabulary import BAR, EOS, IS_NOTE, KINDS, MASK, SEP, Kind, places
 from support.midi import note, spell, tune, write_midi
 

@@ -4,14 +4,14 @@ import pytest
 import torch
 
 from dalsegno.documents import merge
+from dalsegno.training.checkpoints.inference import open_model
 from dalsegno.training.data.files import Files
-from dalsegno.training.engine.building import materialize
 from dalsegno.training.engine.method import make_method
 from dalsegno.training.engine.preparation import Preparation
-from dalsegno.training.engine.world import World
-from dalsegno.training.inference import open_model
 from dalsegno.training.media.audio import write_audio
 from dalsegno.training.methods.tts.synthetic import RATE, sing
+from dalsegno.training.parallel.building import materialize
+from dalsegno.training.parallel.world import World
 from support.data_jobs import Quiet
 from support.training import resolved
 from support.tts import write_release

@@ -1,9 +1,9 @@
 import pytest
 
 from dalsegno.errors import DataError
-from dalsegno.spec.tts import SpeechSource
 from dalsegno.training.data.files import Files
 from dalsegno.training.methods.tts.manifests import list_clips
+from dalsegno.training.methods.tts.spec import SpeechSource
 
 EXPECTED = [("wavs/a.wav", '"Yes," she said'), ("wavs/b.wav", "你好, мир")]
 

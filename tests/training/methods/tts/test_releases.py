@@ -10,9 +10,9 @@ from safetensors.torch import load_file, save_file
 from dalsegno import load
 from dalsegno.documents import merge
 from dalsegno.errors import DataError, SpecError
-from dalsegno.model_folders import read_origin
 from dalsegno.spec import resolve
-from dalsegno.training.inference import export, open_model
+from dalsegno.storage.model_folders import read_origin
+from dalsegno.training.checkpoints.inference import export, open_model
 from dalsegno.training.methods.tts.codecs import ReleasedCodec
 from dalsegno.training.methods.tts.release import read_statistics
 from support.training import resolved, train

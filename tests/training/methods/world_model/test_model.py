@@ -3,18 +3,18 @@ import pytest
 import torch
 from torch import nn
 
-from dalsegno.spec.world_model import ActionNetwork, Objective, Sampling
 from dalsegno.training.data.datasets import Slot
-from dalsegno.training.engine.building import materialize
 from dalsegno.training.engine.optimizer import Optimizer
-from dalsegno.training.engine.replica import Replica
-from dalsegno.training.engine.world import World
 from dalsegno.training.methods.world_model.diffusion import Level
 from dalsegno.training.methods.world_model.layout import Domain, Layout, Shape
 from dalsegno.training.methods.world_model.model import Network
 from dalsegno.training.methods.world_model.objective import draw_mask
 from dalsegno.training.methods.world_model.sampling import Draws, roll_out, still_masked
+from dalsegno.training.methods.world_model.spec import ActionNetwork, Objective, Sampling
 from dalsegno.training.nn.attention import KeyValueCache
+from dalsegno.training.parallel.building import materialize
+from dalsegno.training.parallel.replica import Replica
+from dalsegno.training.parallel.world import World
 from dalsegno.training.seeds import generator
 from support.recordings import SMALLEST, fitted, hma_folder
 from support.training import resolved

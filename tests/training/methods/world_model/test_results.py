@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 from dalsegno import load
 from dalsegno.cli import app
 from dalsegno.errors import DalSegnoError, DataError
-from dalsegno.spec.world_model import Generation, Spec
 from dalsegno.training.media.video import read_video
 from dalsegno.training.methods.world_model.scores import psnr, ssim
+from dalsegno.training.methods.world_model.spec import Generation, Spec
 from support.recordings import SMALLEST, fitted, hma_folder, mixture_file, video_folder
 from support.training import train
 

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from dalsegno import load
 from dalsegno.errors import DataError, SpecError
 from dalsegno.spec import resolve
-from dalsegno.training.inference import export, open_model
+from dalsegno.training.checkpoints.inference import export, open_model
 from support.recordings import SMALLEST, hma_folder, mixture_file
 from support.reference import case_folder, rebuild_weights
 from support.training import resolved, train

@@ -1,0 +1,1 @@
+"""Who may call the API, and whom it calls back."""

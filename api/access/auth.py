@@ -1,0 +1,120 @@
+"""Tokens and roles. Only a token's hash is stored."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+import time
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, select
+from sqlalchemy.orm import Session
+
+from dalsegno.errors import DalSegnoError
+from dalsegno.schemas import Caller, Role
+
+from ..db.database import Database
+from ..db.tables import Token, new_id, now
+from ..errors import Conflict, Forbidden, NotFound, Unauthorized
+
+REMEMBERED_SECONDS = 3
+WORKERS_GRACE = timedelta(hours=1)  # after its token has expired, for a worker to save its jobs and leave
+# Who may do what each role may.
+HOLDERS: dict[Role, tuple[Role, ...]] = {
+    "viewer": ("viewer", "member", "admin"),
+    "member": ("member", "admin"),
+    "worker": ("worker", "admin"),
+    "admin": ("admin",),
+}
+_VALID = select(Token.name, Token.role, Token.expires_at).filter_by(digest=bindparam("digest"), revoked_at=None)
+
+
+class Holder(NamedTuple):
+    """Whose a token is."""
+
+    name: str
+    role: Role
+    expires_at: datetime | None
+
+    def expiry(self, grace: timedelta = timedelta()) -> str | None:
+        """The news that the token has expired, if it has."""
+        if self.expires_at and self.expires_at + grace <= now():
+            return f"this token expired on {self.expires_at:%F at %T} UTC"
+        return None
+
+
+def new_secret() -> str:
+    return f"ds_{secrets.token_urlsafe(32)}"
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def issue(session: Session, name: str, role: Role, secret: str, expires_at: datetime | None = None) -> Token:
+    token = Token(id=new_id("t"), name=name, role=role, digest=_digest(secret), created_at=now(), expires_at=expires_at)
+    session.add(token)
+    return token
+
+
+def _has_an_admin(session: Session) -> bool:
+    """One whose token does not expire, so that nobody is locked out later."""
+    return session.scalar(select(Token).filter_by(role="admin", revoked_at=None, expires_at=None).limit(1)) is not None
+
+
+def ensure_an_admin(session: Session, secret: str | None) -> None:
+    """Make the token that the API was given an admin's. One that was revoked stays revoked."""
+    if secret and not session.scalar(select(Token).filter_by(digest=_digest(secret))):
+        issue(session, "admin", "admin", secret)
+    if not _has_an_admin(session):
+        raise DalSegnoError("there is no admin token; set DALSEGNO_TOKEN to a new, long, random one")
+
+
+def _look_up(database: Session | Connection, secret: str | None) -> Holder:
+    if not secret:
+        raise Unauthorized("send a token, as 'Authorization: Bearer TOKEN'")
+    token = database.execute(_VALID, {"digest": _digest(secret)}).one_or_none()
+    if token is None:
+        raise Unauthorized("this token is unknown or revoked")
+    return Holder(*token)
+
+
+class Callers:
+    """Remembers valid tokens for a moment, since looking one up is a third of the cost of a poll."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._seen: dict[str, tuple[float, Holder]] = {}  # by digest
+
+    def recall(self, secret: str | None) -> Holder | None:
+        seen = self._seen.get(_digest(secret or ""))
+        return seen[1] if seen and time.monotonic() - seen[0] < REMEMBERED_SECONDS else None
+
+    def look_up(self, secret: str | None) -> Holder:
+        asked_at = time.monotonic()
+        with self._database.single_query() as connection:
+            holder = _look_up(connection, secret)
+        self._seen[_digest(secret or "")] = asked_at, holder
+        return holder
+
+    def revoke(self, token_id: str) -> None:
+        with self._database.deciding() as session:
+            token = session.get(Token, token_id)
+            if token is None:
+                raise NotFound(f"there is no token '{token_id}'")
+            token.revoked_at = token.revoked_at or now()
+            if not _has_an_admin(session):
+                raise Conflict("this is the last admin token that does not expire; make another first")
+
+
+def permit(holder: Holder, role: Role) -> Caller:
+    if expiry := holder.expiry(WORKERS_GRACE if role == holder.role == "worker" else timedelta()):
+        raise Unauthorized(expiry)
+    if holder.role not in HOLDERS[role]:
+        raise Forbidden(f"this needs the role {role}, and the token's is {holder.role}")
+    return Caller(name=holder.name, role=holder.role)
+
+
+def authorize(session: Session, secret: str | None, role: Role) -> Caller:
+    return permit(_look_up(session, secret), role)

@@ -1,0 +1,1 @@
+"""Checkpoints: their references, aliases and retention."""

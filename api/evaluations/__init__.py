@@ -1,0 +1,1 @@
+"""Evaluations, and the scores that they give to runs."""

@@ -1,0 +1,101 @@
+"""What users ask of a job. A request is noted at once, and the state follows when it has been carried out."""
+
+from __future__ import annotations
+
+from sqlalchemy import delete as delete_rows
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dalsegno.documents import merge
+from dalsegno.errors import SpecError
+from dalsegno.schemas import ENDED, Resumption, RunChanges
+from dalsegno.spec import restore
+
+from ..checkpoints import checkpoints
+from ..db.tables import Alias, Checkpoint, Garbage, Job, Tag, now
+from ..errors import Conflict, NotFound
+from . import attempts
+from .states import AT_REST, move
+
+
+def cancel(session: Session, job: Job, who: str) -> None:
+    if job.state == "cancelled" or job.requested == "cancel":
+        return
+    if attempt := job.live_attempt:
+        job.requested = "cancel"
+        attempts.order(session, attempt, "drop", f"cancelled by {who}")
+    else:
+        move(session, job, "cancelled", f"cancelled by {who}")
+        attempts.prune_what_it_used(session, job)
+
+
+def pause(session: Session, job: Job, who: str) -> None:
+    if job.requested == "cancel":
+        raise Conflict(f"run {job.id} is being cancelled")
+    if job.state == "paused" or job.requested == "pause":
+        return
+    if attempt := job.live_attempt:
+        job.requested = "pause"
+        attempts.order(session, attempt, "stop", f"paused by {who}")
+    else:
+        move(session, job, "paused", f"paused by {who}")
+
+
+def resume(session: Session, job: Job, who: str, changes: Resumption) -> None:
+    if job.requested == "cancel":
+        raise Conflict(f"run {job.id} is being cancelled; resume it once that is done")
+    if given := changes.model_dump(exclude_none=True):
+        spec = restore(merge(job.spec, given))
+        if problems := list(spec.problems()):
+            raise SpecError(*problems)
+        if job.live_attempt and not job.requested and spec != restore(job.spec):
+            raise Conflict(f"run {job.id} is {job.state}; pause it before you change its {' and '.join(given)}")
+        job.spec, job.resources = spec.model_dump(mode="json"), spec.resources.model_dump()
+    if job.state in AT_REST:
+        _require_its_start(session, job)
+        move(session, job, "queued", f"resumed by {who}")
+        job.error, job.failures, job.not_before, job.queued_at, job.check_sent_at = None, 0, None, now(), None
+    job.requested = None  # a pause that is under way still saves, and then the run queues again
+
+
+def _require_its_start(session: Session, run: Job) -> None:
+    """Nothing keeps a parent's checkpoint for a fork that has ended."""
+    if run.forked_from and (checkpoint_id := checkpoints.resume_point(session, run)):
+        try:
+            checkpoints.find(session, checkpoint_id)
+        except NotFound:
+            raise Conflict(f"run {run.id} has no checkpoint yet, and the one that it was forked from is gone") from None
+
+
+def edit(session: Session, run: Job, changes: RunChanges) -> None:
+    given = changes.model_dump(exclude_none=True)
+    run.notes = given.pop("notes", run.notes)
+    run.spec = run.spec | given
+    run.name, run.project = run.spec["name"], run.spec["project"]
+    if changes.tags is not None:
+        session.execute(delete_rows(Tag).where(Tag.job_id == run.id))
+        session.add_all(Tag(job_id=run.id, tag=tag) for tag in set(changes.tags))
+
+
+def cancel_tagged(session: Session, tag: str, who: str) -> list[Job]:
+    """All at once, so that none of them starts on the devices that another gives up."""
+    tagged = select(Job).join(Tag).where(Tag.tag == tag).order_by(Job.number)
+    if not session.scalar(tagged.limit(1)):
+        raise NotFound(f"no run has the tag '{tag}'")
+    runs = list(session.scalars(tagged.where(Job.state.not_in(ENDED))))
+    for run in runs:
+        cancel(session, run, who)
+    return runs
+
+
+def delete(session: Session, run: Job) -> None:
+    if run.state not in ENDED:
+        raise Conflict(f"run {run.id} is {run.state}; cancel it first")
+    for checkpoint in session.scalars(select(Checkpoint).where(Checkpoint.run_id == run.id)):
+        is_held = checkpoint.status == "committed" or session.scalar(
+            select(Alias).filter_by(checkpoint_id=checkpoint.id)
+        )
+        if is_held and (use := checkpoints.use_of(session, checkpoint)):
+            raise Conflict(f"the checkpoint of step {checkpoint.step} {use}")
+    session.add(Garbage(key=attempts.folder(run)))
+    session.execute(delete_rows(Job).where(Job.id == run.id))

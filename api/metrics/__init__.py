@@ -1,0 +1,1 @@
+"""Metric series, as they are stored and read for charts."""

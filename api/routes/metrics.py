@@ -1,0 +1,49 @@
+"""A run's metric series."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from dalsegno import schemas
+from dalsegno.errors import Problem, SpecError
+
+from ..jobs import jobs
+from ..metrics import metrics
+from .inputs import MEMBER, VIEWER, Bounded, TheService, whole_number
+from .lanes import LaneRoute
+from .replies import encoded, streamed
+
+router = APIRouter(dependencies=[VIEWER], route_class=LaneRoute)
+MOST_POINTS = 1_000_000
+
+
+@router.get("/runs/{run_id}/metrics", tags=["runs"], response_model=schemas.Metrics)
+def get_metrics(
+    service: TheService,
+    run_id: str,
+    names: Annotated[str | None, Query(description="Comma-separated. Default: all.")] = None,
+    from_step: Bounded = None,
+    to_step: Bounded = None,
+    max_points: Annotated[int, Query(ge=1, le=1_000_000)] = 1000,
+    cursor: Annotated[str | None, Query(description="From an earlier reply: only what is new since.")] = None,
+) -> Response:
+    wanted = [name.strip() for name in names.split(",") if name.strip()] if names else None
+    first, last = from_step or 0, metrics.LAST_STEP if to_step is None else to_step
+    since = whole_number(cursor) if cursor else None
+    with service.database.reading() as session:
+        return streamed(metrics.read(session, run_id, wanted, first, last, max_points, since).as_json())
+
+
+@router.post("/runs/{run_id}/metrics", tags=["runs"], dependencies=[MEMBER], response_model=schemas.Written)
+def add_metrics(service: TheService, run_id: str, body: schemas.NewMetrics) -> Response:
+    for name, points in body.series.items():
+        if len(points.steps) != len(points.values):
+            raise SpecError(Problem(f"series.{name}", f"{len(points.steps)} steps, but {len(points.values)} values"))
+    columns = {name: (points.steps, points.values) for name, points in body.series.items()}
+    if (count := sum(len(steps) for steps, _ in columns.values())) > MOST_POINTS:
+        raise SpecError(Problem("series", f"a request may hold {MOST_POINTS:,} points; send these in parts"))
+    with service.database.recording() as session:
+        metrics.append(session, jobs.find(session, "run", run_id, lock=True), columns, by_trainer=False)
+    return encoded(schemas.Written(points=count))

@@ -1,0 +1,1 @@
+"""Who runs where: the queue, the nodes' leases, and the messages that start work."""

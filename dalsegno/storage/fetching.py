@@ -1,0 +1,98 @@
+"""Brings a model to a local folder, wherever it is."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ..errors import DalSegnoError
+from ..settings import read_settings
+from ..spec import Resolved, resolve, resolve_fork
+from .locations import is_s3
+from .model_folders import read_origin, read_parent
+from .store import open_store
+
+GRACE_SECONDS = 3600  # between fetching a model and reading or holding it
+
+
+def model_folder(model: str) -> Path:
+    """A local folder for a folder, an `s3://` URI or a checkpoint reference."""
+    if (path := Path(model).expanduser()).exists():
+        return path.absolute()
+    settings = read_settings()
+    models = settings.cache_dir / "models"
+    if is_s3(model):
+        folder = mirror(model, models)
+    elif "/" in model:
+        raise DalSegnoError(f"the folder '{model}' does not exist")
+    else:
+        from ..client import Client
+
+        with Client() as client:
+            checkpoint = client.checkpoint(model)
+            folder = client.download(checkpoint.id, _used(models / checkpoint.id))
+    hold(folder)
+    evict(models, settings.cache_gb)
+    return folder
+
+
+def resolve_standalone(document: dict[str, Any]) -> Resolved:
+    """Resolve a spec with no service to look up the model that it starts from."""
+    fork_from, init_from = document.get("fork_from"), document.get("init_from")
+    if isinstance(fork_from, str):
+        return resolve_fork(document, read_parent(str(model_folder(fork_from))))
+    return resolve(document, read_origin(str(model_folder(init_from))) if isinstance(init_from, str) else None)
+
+
+def mirror(uri: str, models: Path, on_progress: Callable[[], None] | None = None) -> Path:
+    """A copy of an `s3://` folder under `models`. Its name changes with its content."""
+    store = open_store(uri, on_progress=on_progress)
+    objects = sorted(store.list())
+    folder = _used(models / hashlib.sha256(repr((uri, objects)).encode()).hexdigest()[:24])
+    for stored in objects:
+        store.uri(stored.key)  # refuses a key that would lead out of the folder
+        if not (folder / stored.key).exists():
+            store.download(stored.key, folder / stored.key)
+            _used(folder)
+    return folder
+
+
+@cache
+def hold(folder: Path) -> None:
+    """Keep a copy from being evicted for as long as this process lives."""
+    with suppress(ImportError, OSError):  # where there are no such locks, nothing is evicted either
+        import fcntl
+
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+
+
+def evict(models: Path, bound_gb: float) -> None:
+    """Delete the least recently used copies that are over the bound, but none that is held or was just asked for."""
+    with suppress(ImportError, FileNotFoundError):  # the second if another process is at it too
+        import fcntl
+
+        copies = sorted(models.iterdir(), key=lambda folder: folder.stat().st_mtime)
+        sizes = {folder: sum(stored.size for stored in open_store(str(folder)).list()) for folder in copies}
+        for folder in copies:
+            if sum(sizes.values()) > bound_gb * 1e9:
+                handle = os.open(folder, os.O_RDONLY)
+                with suppress(OSError):
+                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if time.time() - folder.stat().st_mtime > GRACE_SECONDS:
+                        shutil.rmtree(folder.rename(models / f".{uuid.uuid4().hex}"))  # never half there by its name
+                        del sizes[folder]
+                os.close(handle)
+
+
+def _used(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    os.utime(folder)
+    return folder

@@ -1,0 +1,174 @@
+"""Users, workers and the clock act in any order, against the real control plane on a real database."""
+
+import shutil
+import tempfile
+from collections import Counter
+from contextlib import suppress
+from datetime import timedelta
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from sqlalchemy import select
+
+import dalsegno
+from dalsegno.api.db import revisions
+from dalsegno.api.db.database import Database
+from dalsegno.api.db.tables import Attempt, Hold, Job, Placement, now
+from dalsegno.api.errors import Conflict
+from dalsegno.api.jobs import attempts, controls, ingest
+from dalsegno.api.runs import submissions
+from dalsegno.api.scheduling import leases
+from dalsegno.api.service import tick
+from dalsegno.documents import merge
+from dalsegno.schemas import Resumption
+from dalsegno.wire import journal, protocol
+from support.nodes import SPEC
+
+LEASE = 60
+NODES = st.sampled_from(["a", "b"])
+ANY = st.integers(0, 100)
+
+
+class ControlPlane(RuleBasedStateMachine):
+    def __init__(self, empty_database):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.database = Database(f"sqlite:///{shutil.copy(empty_database, self.folder)}")
+        self.ahead, self.boots, self.runs = timedelta(), count(), []
+        # What really runs on each node, whatever the database believes: attempt -> its devices.
+        self.senders, self.processes = {}, {}
+        for node in "ab":
+            self.restart_worker(node)
+
+    @initialize(shapes=st.lists(st.tuples(st.integers(1, 2), st.integers(1, 2), st.integers(0, 2)), max_size=3))
+    def submit_some(self, shapes):
+        for shape in shapes:
+            self.submit(*shape)
+
+    @rule(nodes=st.integers(1, 2), processes=st.integers(1, 2), priority=st.integers(0, 2))
+    def submit(self, nodes, processes, priority):
+        """One of higher priority preempts at the next tick."""
+        resources = {"nodes": nodes, "processes_per_node": processes, "priority": priority}
+        document = merge(SPEC, {"resources": resources, "evaluation": {"when": "never"}})
+        examined = submissions.check_spec(self.database, document, None)
+        with self.database.deciding() as session:
+            job = submissions.create(session, document, examined, "user", None)
+            submissions.take_check(session, job, protocol.CheckResult(problems=[], **self.senders["a"]))
+            self.runs.append(job.id)
+        self.pass_time(0)
+
+    @rule(which=ANY, verb=st.sampled_from(["cancel", "pause", "resume"]))
+    def control(self, which, verb):
+        with suppress(Conflict, ZeroDivisionError), self.database.deciding() as session:
+            job = session.scalar(select(Job).filter_by(id=self.runs[which % len(self.runs)]))
+            getattr(controls, verb)(session, job, "user", *[Resumption()] * (verb == "resume"))
+
+    @rule(seconds=st.sampled_from([0, 15]))
+    def pass_time(self, seconds):
+        self.ahead += timedelta(seconds=seconds)
+        with self.database.deciding() as session:
+            tick(session, now() + self.ahead, LEASE)
+
+    @rule(silent=NODES)
+    def expire(self, silent):
+        for _ in range(5):
+            self.heartbeat("b" if silent == "a" else "a", obey=False)
+            self.pass_time(15)
+
+    @rule(node=NODES)
+    def restart_worker(self, node):
+        self.senders[node], self.processes[node] = {"node": node, "boot": str(next(self.boots))}, {}
+        about = {"version": dalsegno.__version__, "address": "127.0.0.1", "slots": 2, "gpus": 0}
+        with self.database.deciding() as session:
+            leases.register(session, protocol.Registration(**about, **self.senders[node]))
+
+    @rule(node=NODES)
+    def claim(self, node):
+        """Every message that was ever sent to the node arrives once more."""
+        with self.database.reading() as session:
+            messages = session.scalars(select(Placement.attempt_id).filter_by(node=node)).all()
+        for attempt in set(messages) - set(self.processes[node]):
+            with suppress(Conflict), self.database.deciding() as session:
+                launch = attempts.claim(session, attempt, protocol.Claim(port=1, **self.senders[node]))
+                self.processes[node][attempt] = launch.devices
+                self.ship(session, node, attempt, journal.Started(), launch.node_rank)
+
+    def ship(self, session, node, attempt, record, rank):
+        chunk = protocol.StreamSlice(stream=f"{node}-{record.kind}", rank=rank, first=0, records=[record])
+        ingest.take_shipment(session, attempt, protocol.Shipment(chunks=[chunk], **self.senders[node]))
+
+    @rule(node=NODES, obey=st.booleans())
+    def heartbeat(self, node, obey):
+        def beat(gone):
+            message = protocol.Heartbeat(supervising=list(self.processes[node]), gone=gone, **self.senders[node])
+            with self.database.deciding() as session:
+                return leases.heartbeat(session, message).orders
+
+        orders = beat([])
+        for attempt, order in orders.items() if obey else ():
+            self.end(node, attempt, protocol.Outcome(kind="stopped" if order == "stop" else "aborted"))
+        beat([attempt for attempt in orders if attempt not in self.processes[node]])
+
+    @rule(node=NODES, which=ANY, cause=st.sampled_from([None, "crash", "peer", "fatal"]))
+    def finish(self, node, which, cause):
+        if own := sorted(self.processes[node]):
+            failure = journal.Failed(cause=cause, message=cause) if cause else None
+            self.end(
+                node, own[which % len(own)], protocol.Outcome(kind="failed" if cause else "complete", failure=failure)
+            )
+
+    def end(self, node, attempt, outcome):
+        self.processes[node].pop(attempt, None)
+        with suppress(Conflict), self.database.deciding() as session:
+            if outcome.kind == "complete":
+                rank = session.get(Placement, (attempt, node)).node_rank
+                self.ship(session, node, attempt, journal.Finished(complete=True), rank)
+            attempts.finish(session, attempt, protocol.FinalReport(outcome=outcome, **self.senders[node]))
+
+    @invariant()
+    def no_device_is_used_twice_or_free_while_in_use(self):
+        with self.database.reading() as session:
+            holds = {(hold.node, hold.device): hold.attempt_id for hold in session.scalars(select(Hold))}
+        for node, own in self.processes.items():
+            for attempt, devices in own.items():
+                assert all(holds.get((node, device)) == attempt for device in devices)
+
+    @invariant()
+    def a_job_has_one_live_attempt_exactly_while_it_is_active(self):
+        with self.database.reading() as session:
+            live = Counter(session.scalars(select(Attempt.job_id).filter_by(ended_at=None)))
+            for job in session.scalars(select(Job)):
+                assert live[job.id] == (job.state in ("starting", "running", "publishing"))
+                assert job.requested is None or live[job.id]
+
+    def teardown(self):
+        """No job is stuck: once the nodes behave, every run comes to rest and every device is freed."""
+        try:
+            for _ in range(10 * len(self.runs) + 2):
+                self.pass_time(15)
+                for node in "ab":
+                    self.claim(node)
+                    self.heartbeat(node, obey=True)
+                for node in "ab":
+                    self.finish(node, 0, None)
+                with self.database.reading() as session:
+                    states = set(session.scalars(select(Job.state)))
+                    if states <= {"paused", "succeeded", "failed", "cancelled"} and not session.scalar(select(Hold)):
+                        return
+            raise AssertionError(f"stuck, with runs that are {states}")
+        finally:
+            self.database.engine.dispose()
+            shutil.rmtree(self.folder)
+
+
+@pytest.mark.slow
+def test_the_invariants_hold_in_any_order_of_events(tmp_path):
+    empty = Database(f"sqlite:///{tmp_path}/empty.db")
+    revisions.migrate(empty)
+    empty.engine.dispose()
+    limits = settings(max_examples=40, stateful_step_count=30)
+    run_state_machine_as_test(lambda: ControlPlane(tmp_path / "empty.db"), settings=limits)

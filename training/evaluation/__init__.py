@@ -1,0 +1,1 @@
+"""Scoring a checkpoint, and the verdict on it."""

@@ -1,0 +1,1 @@
+"""The trainer's entry points: under a worker, and with no service."""

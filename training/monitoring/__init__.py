@@ -1,0 +1,1 @@
+"""What a run tells of itself: its journal, its speed, profiles and trackers."""

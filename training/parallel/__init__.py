@@ -1,0 +1,1 @@
+"""A plain model, built and spread over the ranks."""

@@ -1,0 +1,1 @@
+"""One attempt on this node: it is staged, watched, shipped and published."""

@@ -1,0 +1,120 @@
+"""Brings to the node what an attempt starts from, and checks it before any rank does."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from dalsegno.errors import DataError
+from dalsegno.settings import Settings
+from dalsegno.storage.fetching import mirror
+from dalsegno.storage.locations import is_absolute, is_s3
+from dalsegno.storage.model_folders import ASSETS, MANIFEST
+from dalsegno.storage.store import Store, open_store, sha256
+from dalsegno.wire.journal import RESULT_FILES, Assignment, Baseline, Workspace
+from dalsegno.wire.kinds import KINDS
+from dalsegno.wire.protocol import STORE_MARKER, Launch, Missing, MissingReply, StoredBaseline, StoredCheckpoint
+
+from ..checks import problem_with
+from .store_retries import StoreRetries
+
+
+class Damaged(Exception):
+    """A stored checkpoint is not what was committed."""
+
+
+class Stager:
+    def __init__(self, settings: Settings, persist: StoreRetries, send: Callable[..., bytes]) -> None:
+        self._settings, self._persist, self._send = settings, persist, send
+        self._store = persist.open(settings.store_url)
+
+    def stage(self, launch: Launch, workspace: Workspace) -> None:
+        settings = self._settings
+        if launch.kind == "probe":
+            _probe(launch, self._store, settings.data_roots)
+        assignment = Assignment(
+            kind=launch.kind,
+            run_id=launch.run_id,
+            spec=launch.spec,
+            device=launch.device,
+            step=launch.step,
+            fingerprint=launch.fingerprint,
+            store_url=settings.store_url,
+            data_roots=settings.data_roots,
+            cache_dir=settings.cache_dir,
+            cache_gb=settings.cache_gb,
+            tracker_dir=settings.tracker_dir,
+        )
+        if checkpoint := launch.checkpoint:
+            if not KINDS[launch.kind].reads_weights:
+                checkpoint.files = [one for one in checkpoint.files if one.path.split("/")[0] in (MANIFEST, ASSETS)]
+            assignment.checkpoint = self._download(checkpoint, workspace.root / "loaded")
+        elif parent := launch.spec.get("fork_from"):
+            raise DataError(f"fork_from: the checkpoint {parent} has been deleted")
+        if isinstance(launch.init, StoredCheckpoint):
+            assignment.init = self._download(launch.init, workspace.root / "loaded")
+        elif launch.init:
+            assignment.init = self._persist(partial(self._model_folder, launch.init))
+        if launch.baseline:
+            assignment.baseline = self._baseline(launch.baseline, workspace.root / "baseline")
+        workspace.assignment.write_text(assignment.model_dump_json())
+
+    def _baseline(self, given: StoredBaseline, folder: Path) -> Baseline:
+        try:
+            baseline = Baseline(folder=self._download(given.checkpoint, folder / "model"), spec=given.spec)
+        except Damaged as error:  # which must not be held against the checkpoint that is being evaluated
+            raise DataError(f"the baseline {given.checkpoint.id} is damaged: {error}") from None
+        for number, key in enumerate(given.earlier_results):
+            with suppress(FileNotFoundError):  # an evaluation that reused results wrote none
+                for name in RESULT_FILES:
+                    self._persist(partial(self._store.download, f"{key}/{name}", folder / str(number) / name))
+                baseline.earlier_results.append(folder / str(number))
+        return baseline
+
+    def _download(self, checkpoint: StoredCheckpoint, folder: Path) -> Path:
+        store = self._persist.open(checkpoint.origin) if checkpoint.origin else self._store
+        for file in checkpoint.files:
+            local = Path(open_store(str(folder)).uri(file.path))
+            try:
+                self._persist(partial(store.download, file.key, local))
+            except FileNotFoundError:
+                raise self._explain_absence(checkpoint, file.path, store) from None
+            if (size := local.stat().st_size) != file.size:
+                raise Damaged(f"{file.path} has {size:,} bytes in place of {file.size:,}")
+            if sha256(local) != file.sha256:
+                raise Damaged(f"{file.path} does not match its SHA-256")
+        return folder
+
+    def _explain_absence(self, checkpoint: StoredCheckpoint, path: str, store: Store) -> Exception:
+        """This node may be the one that is wrong, so only the API's word condemns a checkpoint."""
+        reply = self._send("missing", Missing, checkpoint_id=checkpoint.id, file=path)
+        missing = f"{path} of checkpoint {checkpoint.id} is not in the store at {store.url}"
+        match MissingReply.model_validate_json(reply).file:
+            case "lost":
+                return Damaged(f"{path} is missing")
+            case "present":
+                return DataError(f"{missing}, though the API finds it; check this node's mounts and DALSEGNO_STORE_URL")
+        return DataError(f"{missing}, and the API finds no checkpoint of that run; is the store mounted?")
+
+    def _model_folder(self, location: str) -> Path:
+        if not is_absolute(location):
+            raise DataError(f"init_from: the checkpoint {location} has been deleted")
+        if problem := problem_with(location, self._settings.data_roots):
+            raise DataError(f"init_from: {problem}")
+        if not is_s3(location):
+            return Path(location)
+        return mirror(location, self._settings.cache_dir / "models", self._store.on_progress)
+
+
+def _probe(launch: Launch, store: Store, roots: Sequence[str] | None) -> None:
+    if not store.exists(STORE_MARKER):
+        raise DataError(f"the store at {store.url} is not the one that the API writes to")
+    store.write(f"{launch.prefix}/node-{launch.node_rank}", b"")
+    for root in roots or []:
+        if is_s3(root):
+            next(open_store(root).list(), None)
+        elif not os.access(root, os.R_OK | os.X_OK):
+            raise DataError(f"the data root '{root}' is missing or cannot be read")

@@ -1,0 +1,1 @@
+"""How an attempt's processes are started and ended."""
