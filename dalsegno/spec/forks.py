@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..documents import flatten, merge
 from ..errors import Problem, SpecError
+from .own_code import SCRIPT
 from .resolution import Resolved, resolve, without_empty_sections
 from .run import RunSpec
 from .schedules import learning_rate
@@ -30,14 +31,20 @@ def resolve_fork(changes: dict[str, Any], parent: Parent) -> Resolved:
     changes = without_empty_sections(changes)
     if changes.get("method", parent.spec.method) != parent.spec.method:
         raise SpecError(Problem("method", f"fork_from is a run of {parent.spec.method}; leave this out"))
+    if parent.spec.method == SCRIPT:  # which alone knows what it can go on with
+        return resolve(merge(parent.spec.model_dump(mode="json"), {"name": fork_name(parent.spec)}, changes))
     given = flatten(changes)
-    kept = {"name": f"{parent.spec.name!s:.190}-fork", "optimizer": {"decay_steps": parent.horizon}}
+    kept = {"name": fork_name(parent.spec), "optimizer": {"decay_steps": parent.horizon}}
     if given.get("train.steps") or given.get("train.epochs"):
         kept["train"] = {"steps": None, "epochs": None}
     spec, warnings = resolve(merge(_as_chosen(parent.spec), kept, changes))
     if problems := list(_problems(spec, parent)):
         raise SpecError(*problems)
     return Resolved(spec, [*warnings, *_warnings(spec, parent)])
+
+
+def fork_name(parent: RunSpec) -> str:
+    return f"{parent.name!s:.190}-fork"
 
 
 def rates_at_join(spec: RunSpec, parent: Parent) -> tuple[float, float | None]:

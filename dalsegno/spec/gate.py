@@ -34,12 +34,17 @@ class Rule(Options):
         return {kind: getattr(self, kind) for kind in _KINDS if getattr(self, kind) is not None}
 
 
-def gate_problems(rules: Sequence[Rule], has_baseline: bool, better: Mapping[str, str | None]) -> Iterator[Problem]:
-    """`better` gives the good end of each of the method's scores."""
+def gate_problems(
+    rules: Sequence[Rule], has_baseline: bool, better: Mapping[str, str | None], has_own_scores: bool
+) -> Iterator[Problem]:
+    """`better` gives the good end of each score that is known. Users' own are named only once they are computed."""
     for index, rule in enumerate(rules):
         field, name = f"evaluation.gate.{index}", rule.score.partition("/")[0]
-        if name not in better:
+        if name not in better and not has_own_scores:
             yield Problem(f"{field}.score", f"no score '{name}'; {suggest(name, better)}")
+        elif rule.max_regression is not None and name not in better:
+            advice = f"say which end of it is good, as in `evaluation.scores: {{{name}: lowest}}`"
+            yield Problem(f"{field}.max_regression", advice)
         elif rule.max_regression is not None and better[name] is None:
             yield Problem(f"{field}.max_regression", f"{name} has no better end; use min and max")
         elif rule.max_regression is not None and not has_baseline:

@@ -60,6 +60,8 @@ class Memory(NamedTuple):
 
 def estimate(spec: RunSpec, on_gpu: bool) -> Memory:
     train, load, ranks = spec.train, spec.workload(), spec.resources.ranks
+    if load is None:  # a user's method need not say
+        return Memory(0, 0, 0)
     sharers = train.sharers(ranks, spec.resources.processes_per_node)
     is_half = train.precision != "fp32" and (on_gpu or train.precision != "auto")
 

@@ -12,6 +12,7 @@ from ..documents import flatten, merge
 from ..errors import Problem, SpecError, suggest
 from ..storage.locations import absolute, is_absolute
 from .options import PathKind, path_fields, validate
+from .own_code import SCRIPT, is_digest, is_own_method
 from .registry import METHODS, spec_class
 from .run import RunSpec
 
@@ -40,11 +41,13 @@ def resolve(document: Any, origin: Origin | None = None) -> Resolved:
     name = document.get("preset", "tiny")
     if not isinstance(name, str) or name not in kind.presets:
         raise SpecError(Problem("preset", f"no preset {name!r:.60}; {suggest(str(name), kind.presets)}"))
-    if origin and origin.method != document["method"]:
+    # Whether a model of other code fits is known only from its tensors.
+    if origin and origin.method != document["method"] and not is_own_method(origin.method + document["method"]):
         raise SpecError(Problem("init_from", f"this is a model of {origin.method}, not of {document['method']}"))
 
     layers = [{"data": {}, "model": {}, "objective": {}}, kind.presets[name]]
     if origin:
+        origin = origin._replace(model=_taken_by(kind, origin.model))
         layers.append({"model": origin.model})
     if flatten(document).get("train.epochs") is not None:
         layers.append({"train": {"steps": None}})
@@ -54,7 +57,7 @@ def resolve(document: Any, origin: Origin | None = None) -> Resolved:
         raise SpecError(*(Problem(_as_written(document, field), text) for field, text in error.problems)) from None
     if problems := [*spec.problems(), *(_contradictions(spec, origin) if origin else [])]:
         raise SpecError(*problems)
-    if (weights := spec.workload().weights) > MOST_WEIGHTS:
+    if (workload := spec.workload()) and (weights := workload.weights) > MOST_WEIGHTS:
         raise SpecError(
             Problem("model", f"it has about {weights:.2g} weights, and a model may have {MOST_WEIGHTS:.0g}")
         )
@@ -66,6 +69,12 @@ def resolve(document: Any, origin: Origin | None = None) -> Resolved:
         if any(sized.get(field, value) != value for field, value in flatten(origin.model).items()):
             warnings.append(Problem("preset", f"the model is that of init_from; '{name}' sets only the rest"))
     return Resolved(spec, warnings)
+
+
+def _taken_by(kind: type[RunSpec], model: dict[str, Any]) -> dict[str, Any]:
+    """Without the options that only another method, or another version of this one, has."""
+    known = getattr(kind.model_fields["model"].annotation, "model_fields", {})
+    return {key: value for key, value in model.items() if key in known}
 
 
 def without_empty_sections(document: dict[str, Any]) -> dict[str, Any]:
@@ -90,8 +99,13 @@ def read_spec(path: Path, assignments: list[str] | None = None) -> dict[str, Any
 def anchor(document: dict[str, Any], base: Path) -> dict[str, Any]:
     """A copy whose relative paths start at `base`. What may be a name stays one unless such a path exists."""
     document = copy.deepcopy(document)
-    is_bare_fork = document.get("fork_from") and document.get("method") is None  # the parent's may be any
-    kinds = map(spec_class, METHODS if is_bare_fork else [document.get("method")])
+    method = document.get("method")
+    # A fork's parent may be of any method, and a user's own may stand on any.
+    may_be_any = (document.get("fork_from") and method is None) or (document.get("code") and method != SCRIPT)
+    kinds = map(spec_class, METHODS if may_be_any or is_own_method(method) else [method])
+    for section in (document, document.get("evaluation")):
+        if isinstance(section, dict) and isinstance(code := section.get("code"), str) and not is_digest(code):
+            section["code"] = absolute(code, base)
     for found in (found for kind in kinds for found in path_fields(kind, document)):
         place = absolute(found.value, base)
         if found.value and (found.kind is PathKind.ALWAYS or found.value[0] in ".~" or Path(place).exists()):
@@ -103,14 +117,14 @@ def locations(spec: RunSpec) -> dict[str, str]:
     """Every path and URI that the run reads, by field."""
     history = {"init_from"} if spec.fork_from else set()  # of which the checkpoint has all that is needed
     found = path_fields(type(spec), spec.model_dump(mode="json", exclude=history))
-    return {_source_field(spec, item.field): item.value for item in found if is_absolute(item.value)}
+    return spec.own_paths() | {_source_field(spec, one.field): one.value for one in found if is_absolute(one.value)}
 
 
 def _source_field(spec: RunSpec, field: str) -> str:
     """`data.train` for `data.train.0.uri` when there is one source, since that is how people write it."""
     listed = {
-        "data.train": spec.data.train,
-        "data.validation": spec.data.validation,
+        "data.train": spec.data and spec.data.train,  # a script has none
+        "data.validation": spec.data and spec.data.validation,
         "evaluation.data": spec.evaluation.data,
     }
     short = field.removesuffix(".0.uri")

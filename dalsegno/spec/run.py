@@ -13,6 +13,7 @@ from ..storage.store import Store
 from .gate import Rule, gate_problems
 from .memory import Workload
 from .options import Label, NameOrLocation, Options, Word
+from .own_code import CodeDigest, Text, Variable
 from .sections import Checkpoint, Data, Ema, Evaluation, Optimizer, Resources, Samples, Train
 
 MOST_STEPS = 2**31 - 1
@@ -47,7 +48,13 @@ class RunSpec(Options):
     name: Label | None = None
     """What lists call the run. Default: the method and preset."""
     method: str
-    """What is trained."""
+    """What is trained: a built-in method, `script`, or a class of your own as `package.module:Class`."""
+    code: CodeDigest | None = None
+    """A folder of your own code, from the spec's. It is stored as `sha256:…`, which is itself valid here."""
+    env: Annotated[dict[Variable, Text], Field(max_length=100)] = Field({})
+    """Environment variables for the ranks."""
+    secrets: Annotated[list[Variable], Field(max_length=100)] = Field([])
+    """Secrets of the run's project, which its ranks get as environment variables."""
     preset: str = "tiny"
     """Fills in all that the spec leaves out."""
     seed: Annotated[int, Field(ge=0, le=2**63 - 1)] = 0
@@ -83,7 +90,22 @@ class RunSpec(Options):
 
     @property
     def primary_score(self) -> str:
-        return next(iter(self.scores))
+        return next(iter(self.known_scores), "val/loss")
+
+    @property
+    def known_scores(self) -> dict[str, Score]:
+        """The method's, and then those that the spec declares."""
+        declared = self.evaluation.scores.items()
+        return self.scores | {name: Score("Your own.", better) for name, better in declared if name not in self.scores}
+
+    @property
+    def has_own_scores(self) -> bool:
+        return bool(self.evaluation.entry or self.evaluation.scorers)
+
+    @property
+    def runs_own_code(self) -> bool:
+        """Variables count, since some of them make a process load any file."""
+        return bool(self.code or self.evaluation.code or self.env or self.secrets)
 
     def gate_rules(self) -> list[Rule]:
         if self.evaluation.baseline and not self.evaluation.gate:
@@ -94,16 +116,23 @@ class RunSpec(Options):
         """Weights in the model, or None if that depends on the data."""
         return None
 
-    def workload(self) -> Workload:
+    def workload(self) -> Workload | None:
         """The sizes from which a rank's memory is estimated, with usual values for those that the data decides."""
-        raise NotImplementedError
+        return None
+
+    def own_paths(self) -> dict[str, str]:
+        """Paths that the run reads, by field, and that no field's type shows."""
+        return {}
+
+    def default_name(self) -> str:
+        return self.method.partition(":")[2] or f"{self.method}-{self.preset}"
 
     def derived(self) -> dict[str, Any]:
         """Values that follow from the others, to be stated in the resolved spec. Applying them twice is harmless."""
         best_by = self.checkpoint.best_by or self.primary_score
-        better = self.scores[best_by].better if best_by in self.scores else None
+        better = self.known_scores[best_by].better if best_by in self.known_scores else None
         return {
-            "name": self.name or f"{self.method}-{self.preset}",
+            "name": self.name or self.default_name(),
             "checkpoint": {"best_by": best_by, "best_is": self.checkpoint.best_is or better or "lowest"},
         }
 
@@ -130,13 +159,29 @@ class RunSpec(Options):
         yield from _repeats("emas", weights)
         if self.evaluation.weights not in weights:
             yield Problem("evaluation.weights", f"no such EMA; {suggest(self.evaluation.weights, weights)}")
-        better = {name: score.better for name, score in self.scores.items()}
-        yield from gate_problems(self.evaluation.gate, self.evaluation.baseline is not None, better)
+        if self.evaluation.entry:
+            yield Problem("evaluation.entry", "this is for a script; a method takes evaluation.scorers")
         if self.init_weights != "raw" and self.init_from is None:
             yield Problem("init_weights", "picks the weights of init_from, which is not set")
-        best_by = self.checkpoint.best_by
-        if best_by and "/" not in best_by and best_by not in self.scores:
-            yield Problem("checkpoint.best_by", f"no such score; {suggest(best_by, [*self.scores, 'val/loss'])}")
+        yield from self.score_problems()
+        yield from self.code_problems()
+
+    def score_problems(self) -> Iterator[Problem]:
+        evaluation, best_by = self.evaluation, self.checkpoint.best_by
+        better = {name: score.better for name, score in self.known_scores.items()}
+        yield from gate_problems(evaluation.gate, evaluation.baseline is not None, better, self.has_own_scores)
+        if best_by and "/" not in best_by and best_by not in better and not self.has_own_scores:
+            yield Problem("checkpoint.best_by", f"no such score; {suggest(best_by, [*better, 'val/loss'])}")
+        if evaluation.scores and not self.has_own_scores:
+            yield Problem("evaluation.scores", "it describes those of evaluation.entry or scorers, and there are none")
+
+    def code_problems(self) -> Iterator[Problem]:
+        if self.evaluation.scorers and not (self.evaluation.code or self.code):
+            yield Problem("evaluation.scorers", "say which folder holds them, with `code`")
+        if self.evaluation.code and not self.has_own_scores:
+            yield Problem("evaluation.code", "it holds evaluation.entry or scorers, and there are none")
+        for name in self.env.keys() & self.secrets:
+            yield Problem(f"env.{name}", "this is also the name of one of the secrets")
 
     def warnings(self) -> Iterator[Problem]:
         """What is allowed but probably not meant."""

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 
 from .gate import Rule
 from .options import Count, Label, Location, Natural, NonNegative, Options, PathKind, Positive, Reference, Share, Word
+from .own_code import CodeDigest, FileInCode, ImportPath
 
 Device = Literal["auto", "cpu", "cuda"]
 Priority = Annotated[int, Field(ge=-1000, le=1000)]
@@ -211,4 +212,12 @@ class Evaluation(Options):
     """A checkpoint to compare with, on the same examples. It is resolved at submission."""
     gate: Annotated[list[Rule], Field(max_length=50)] = Field([])
     """The rules of the verdict. Default: with a baseline, no regression of the primary score."""
+    entry: FileInCode | None = None
+    """For a script: the file that scores a checkpoint, with `dalsegno.job.score`."""
+    scorers: Annotated[list[ImportPath], Field(max_length=20)] = Field([])
+    """For a method: functions, as `package.module:function`, from an example and the model's output to numbers."""
+    scores: Annotated[dict[Word, Literal["lowest", "highest"]], Field(max_length=100)] = Field({})
+    """Which end is good, for scores of `entry` or `scorers`. A comparison with a baseline needs it."""
+    code: CodeDigest | None = None
+    """The folder that holds `entry` or `scorers`. Default: the run's `code`."""
     resources: EvaluationResources = Field(default_factory=EvaluationResources)

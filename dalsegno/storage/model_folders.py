@@ -14,6 +14,7 @@ from .store import Store, open_store
 FORMAT = 1
 MANIFEST = "checkpoint.json"
 EXPORTED = "model.safetensors"  # an export's only file of tensors
+CODE = "code.tar"  # among the assets of a run that has its own code
 ASSETS = "assets"  # what was fitted to the data or taken from `init_from`; the same in all of a run's checkpoints
 
 
@@ -81,7 +82,7 @@ def read_parent(location: str) -> Parent:
 
 
 def origin_of(spec: dict[str, Any]) -> Origin:
-    return Origin(spec["method"], spec["model"], tuple(ema["name"] for ema in spec["emas"]))
+    return Origin(spec["method"], spec.get("model", {}), tuple(ema["name"] for ema in spec.get("emas", ())))
 
 
 def read_origin(location: str) -> Origin:

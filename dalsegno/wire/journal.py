@@ -14,8 +14,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from ..code.installed import InstalledCode
 from .kinds import JobKind
 from .nonfinite import Number
+
+# Of the assignment and the journal. A trainer from a user's checkout may be older or newer than its worker. Each side
+# passes over fields and records that it does not know, so raise this only if one changes its meaning.
+VERSION = 1
 
 
 class ProfileRequest(BaseModel):
@@ -26,14 +31,18 @@ class ProfileRequest(BaseModel):
 class Baseline(BaseModel):
     folder: Path
     spec: dict[str, Any]
+    code: InstalledCode | None = None  # that it was trained by
     earlier_results: list[Path] = []  # of evaluations of it, which may have been on the same examples
 
 
 class Assignment(BaseModel):
+    version: int = VERSION
     kind: JobKind
     run_id: str | None = None
     spec: dict[str, Any]
     device: Literal["cpu", "cuda"]
+    code: InstalledCode | None = None  # of the spec's `code`; the ranks run in it
+    evaluation_code: InstalledCode | None = None  # of `evaluation.code`
     checkpoint: Path | None = None  # to resume from, or to evaluate
     init: Path | None = None  # a local copy of `init_from`
     baseline: Baseline | None = None
@@ -147,6 +156,7 @@ class Started(Stamped):
     """Everything is loaded. What earlier attempts reported past `step` no longer holds."""
 
     kind: Literal["started"] = "started"
+    version: int = VERSION
     step: int = 0
     total_steps: int = 0
     parameters: int = 0

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.spec import RunSpec
-from dalsegno.spec.registry import part_of
+from dalsegno.spec.registry import method_class
 from dalsegno.spec.sections import Source
 from dalsegno.storage.model_folders import Progress
 from dalsegno.storage.store import sha256
@@ -216,4 +216,4 @@ AnyMethod = Method[Any, Any, Any]
 
 
 def make_method(spec: RunSpec, assets: Path, files: Files, device: torch.device) -> AnyMethod:
-    return part_of(spec.method, "method").METHOD(spec, assets, files, device)
+    return method_class(spec.method)(spec, assets, files, device)

@@ -8,6 +8,8 @@ import signal
 import sys
 from contextlib import suppress
 
+from dalsegno.spec.own_code import SCRIPT
+from dalsegno.spec.registry import trust
 from dalsegno.wire.journal import Assignment, Finished, Workspace
 
 from ..monitoring.reporting import Journal
@@ -38,6 +40,13 @@ def main(workspace: Workspace) -> int:
 
     try:
         assignment = Assignment.model_validate_json(workspace.assignment.read_bytes())
+        if assignment.code:
+            os.chdir(assignment.code.folder)
+            trust(assignment.code.paths)
+        if assignment.spec.get("method") == SCRIPT:
+            from ..scripts.supervised import run_script
+
+            return run_script(assignment, workspace, journal, stop_requested)
         world = World.join(assignment.device, Resources.model_construct(**assignment.spec.get("resources", {})))
         match assignment.kind:
             case "run":

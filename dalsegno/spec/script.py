@@ -1,0 +1,70 @@
+"""The spec of a run that trains with its own loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+
+from ..errors import Problem
+from .options import Options
+from .own_code import FileInCode, Text
+from .run import RunSpec, Score
+
+# What only the engine would read. A script does these things itself, so they are neither taken nor shown.
+_UNUSED = (
+    *("seed", "init_from", "init_weights", "data", "model", "objective", "optimizer", "emas", "train", "samples"),
+    *("checkpoint.every_steps", "checkpoint.every_minutes", "checkpoint.at_start"),
+    *("evaluation.weights", "evaluation.scorers"),
+)
+
+
+class Script(Options):
+    entry: FileInCode
+    """The Python file that each rank runs, from the code's folder."""
+    args: Annotated[list[Text], Field(max_length=1000)] = Field([])
+    """Its command line."""
+    params: dict[str, Any] = Field({})
+    """What `dalsegno.job.params` gives it."""
+
+
+class Spec(RunSpec):
+    summary: ClassVar[str] = "Your own PyTorch script, under torchrun."
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"tiny": {}}
+    scores: ClassVar[dict[str, Score]] = {}
+
+    script: Script
+    data: Any = None
+    model: Any = None
+    objective: Any = None
+
+    @model_serializer(mode="wrap")
+    def _without_unused(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        document = dump(self)
+        for section, _, key in (field.rpartition(".") for field in _UNUSED):
+            (document.get(section, {}) if section else document).pop(key, None)
+        return document
+
+    def default_name(self) -> str:
+        return self.script.entry.removesuffix(".py")[-200:]
+
+    def derived(self) -> dict[str, Any]:
+        return super().derived() | ({} if self.evaluation.entry else {"evaluation": {"when": "never"}})
+
+    def problems(self) -> Iterator[Problem]:
+        for field in _UNUSED:
+            section, _, key = field.rpartition(".")
+            owner = getattr(self, section) if section else self
+            if key in owner.model_fields_set and getattr(owner, key) != {}:
+                yield Problem(field, "a script does this itself; pass what it needs in script.params")
+        if not self.evaluation.entry and (self.evaluation.gate or self.evaluation.baseline or self.evaluation.data):
+            yield Problem("evaluation.entry", "name the file that scores a checkpoint")
+        elif self.evaluation.baseline and not (self.evaluation.gate or self.evaluation.scores):
+            yield Problem("evaluation.scores", "say which score to compare and which end is good, as in {wer: lowest}")
+        yield from self.score_problems()
+        yield from self.code_problems()
+
+    def warnings(self) -> Iterator[Problem]:
+        if self.evaluation.entry and self.gate_rules() and self.evaluation.when == "never":
+            yield Problem("evaluation.when", "it is never, so the gate applies only to evaluations that you ask for")
