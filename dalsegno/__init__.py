@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .errors import ApiError, DalSegnoError
 
 if TYPE_CHECKING:
+    from dalsegno.training.own.method import Method
+
     from .client import Client
+    from .spec.options import Location, Options
 
-__all__ = ["ApiError", "Client", "DalSegnoError", "load"]
+__all__ = ["ApiError", "Client", "DalSegnoError", "Location", "Method", "Options", "load"]
 __version__ = "0.1.0"
+# Imported at first use: a trainer has no use for an HTTP stack, a client none for torch, and a script none for either.
+_LAZY = {"Client": ".client", "Location": ".spec.options", "Method": ".training.own.method", "Options": ".spec.options"}
 
 
-def load(model: str | Path, *, weights: str = "raw", device: str = "auto") -> Any:
+def load(model: str | Path, *, weights: str = "raw", device: str = "auto", trust_code: bool = False) -> Any:
     """Return a model that is ready for inference; each method's page says what it offers.
 
     `model` is a checkpoint reference, or the folder or `s3://` URI of a checkpoint, an export or a
-    released model. `weights` is `raw` or the name of an EMA.
+    released model. `weights` is `raw` or the name of an EMA. A model of someone's own method holds their code,
+    which runs in this process, and only with `trust_code`.
     """
     from .extras import require
     from .storage.fetching import model_folder
@@ -26,13 +33,10 @@ def load(model: str | Path, *, weights: str = "raw", device: str = "auto") -> An
     require("worker")
     from dalsegno.training.checkpoints.inference import load_for_inference
 
-    return load_for_inference(model_folder(str(model)), weights=weights, device=device)
+    return load_for_inference(model_folder(str(model)), weights=weights, device=device, trust_code=trust_code)
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, so that each training process does not pay for an HTTP stack that it never uses.
-    if name == "Client":
-        from .client import Client
-
-        return Client
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name], __name__), name)
     raise AttributeError(f"module 'dalsegno' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""What a result was computed by: the trainer's source, and the packages that it stands on."""
+"""What a result was computed by: the trainer's source, a user's code, and the packages that they stand on."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from functools import cache
 from importlib import metadata
 
 import dalsegno
-from dalsegno.spec import METHODS
-from dalsegno.storage.model_folders import Manifest
+from dalsegno.code.installed import InstalledCode
+from dalsegno.spec import METHODS, RunSpec
+from dalsegno.storage.model_folders import Manifest, Provenance
 
 from .source import TEXTS
 
@@ -21,6 +22,40 @@ _IMPORT = re.compile(rb"^ *(?:from (\w+)[\w.]* import |import (\w+))", re.MULTIL
 _DISTRIBUTIONS = {"PIL": "pillow", "ruamel": "ruamel.yaml"}  # that are not named as their modules are
 _LISTED_FILES = 10
 _imported: dict[str, dict[str, str]] = {}  # by module, since an upgrade does not change what is in memory
+_installed: dict[str, InstalledCode] = {}  # by digest
+
+
+def note_installed(*codes: InstalledCode | None) -> None:
+    """A spec names its code by digest, and only this says which packages that was given."""
+    _installed.update({code.digest: code for code in codes if code})
+
+
+def builtin_of(spec: RunSpec) -> str | None:
+    """The built-in that a spec's method is, or is a subclass of."""
+    modules = {kind.__module__ for kind in type(spec).__mro__}
+    return next((method for method in METHODS if f"dalsegno.training.methods.{method}.spec" in modules), None)
+
+
+def own_digests(spec: RunSpec) -> dict[str, str]:
+    """Of a user's code, and of the packages that it requires."""
+    installed = _installed.get(spec.code or "")
+    digests = {"code": spec.code, "environment": installed.environment if installed else None}
+    return {name: digest for name, digest in digests.items() if digest}
+
+
+def scorers_digests(spec: RunSpec) -> list[str | None]:
+    installed = _installed.get(spec.evaluation.code or "")
+    return [spec.evaluation.code, installed.environment if installed else None]
+
+
+def digests_of(spec: RunSpec) -> dict[str, str]:
+    return {"trainer": trainer_digest(builtin_of(spec))} | own_digests(spec)
+
+
+def versions_of(spec: RunSpec) -> dict[str, str]:
+    installed = _installed.get(spec.code or "")
+    required = {_normalized(name): version for name, version in (installed.packages if installed else {}).items()}
+    return package_versions(builtin_of(spec)) | dict(sorted(required.items()))
 
 
 def source_files(method: str | None) -> dict[str, str]:
@@ -28,7 +63,7 @@ def source_files(method: str | None) -> dict[str, str]:
     return {name: _hash(text)[:12] for name, text in TEXTS.items() if _method_of(name) in (None, method)}
 
 
-def trainer_digest(method: str) -> str:
+def trainer_digest(method: str | None) -> str:
     return _hash(json.dumps({name: _hash(TEXTS[name]) for name in source_files(method)}, sort_keys=True).encode())
 
 
@@ -54,7 +89,7 @@ def package_versions(method: str | None) -> dict[str, str]:
     return {"dalsegno": dalsegno.__version__} | dict(sorted(versions.items()))
 
 
-def preparation_digest(method: str, patterns: Iterable[str]) -> str:
+def preparation_digest(method: str | None, patterns: Iterable[str]) -> str:
     """Of the files that match, and the versions of the packages that they import themselves.
 
     torch and NumPy are left out. They change only the rounding, as the device does, and data is often prepared on
@@ -67,9 +102,13 @@ def preparation_digest(method: str, patterns: Iterable[str]) -> str:
     return _hash(json.dumps([files, versions], sort_keys=True).encode())
 
 
-def changes_since(before: Manifest, sources: Mapping[str, str], versions: Mapping[str, str]) -> str | None:
+def changes_since(before: Manifest, sources: Mapping[str, str], now: Provenance) -> str | None:
     """How the code and packages of this process differ from those that wrote a checkpoint, in words."""
-    old, changes = before.provenance.versions, []
+    old, versions, changes = before.provenance.versions, now.versions, []
+    for name in ("code", "environment"):
+        was, became = (one.digests.get(name, "none")[:19] for one in (before.provenance, now))
+        if was != became:
+            changes.append(f"the run's {name} changed from {was} to {became}")
     is_recorded = "trainer" in before.provenance.digests
     if not is_recorded:
         changes.append("its trainer kept no digest of its source, so the code may differ")

@@ -36,7 +36,7 @@ def complete_refs(incomplete: str) -> list[tuple[str, str]]:
 def complete_methods() -> list[str]:
     from ..spec import METHODS
 
-    return list(METHODS)
+    return [*METHODS, "method", "script"]
 
 
 SpecFile = Annotated[Path, typer.Argument(metavar="FILE", help="A run spec, in YAML or JSON.")]

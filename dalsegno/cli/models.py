@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -18,7 +19,7 @@ from .calls import connect
 from .display import console, errors, plain, table
 
 if TYPE_CHECKING:
-    from ..spec.run import Request
+    from ..spec.run import Request, RunSpec
 
 commands = typer.Typer()
 Item = TypeVar("Item")
@@ -27,6 +28,24 @@ Model = Annotated[
 ]
 Weights = Annotated[str, typer.Option(help="raw, or the name of an EMA.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Run the code that the model holds, if it is of someone's own method.")
+]
+
+
+def _opened(model: str, trust_code: bool) -> tuple[Path, RunSpec]:
+    """The model's folder and spec. One of an edited trainer hands the whole command to that trainer."""
+    from ..storage.fetching import model_folder
+
+    folder = model_folder(model)
+    from dalsegno.training.checkpoints.stored_code import OtherTrainer, stored_spec
+
+    from .local_code import start_again_with
+
+    try:
+        return folder, stored_spec(folder, trust_code)
+    except OtherTrainer as other:
+        start_again_with(other.paths)
 
 
 @commands.command(rich_help_panel="Models")
@@ -34,11 +53,10 @@ def export(
     ref: Ref,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     weights: Weights = "raw",
+    trust_code: TrustCode = False,
 ) -> None:
     """Write a checkpoint's model to a folder, in its makers' format if it has one, with a model card."""
     require("worker")
-    from ..storage.fetching import model_folder
-
     scores = None
     if "/" not in ref and not Path(ref).exists():
         checkpoint = connect().checkpoint(ref)
@@ -46,10 +64,10 @@ def export(
         scores = next(
             (e.scores for e in evaluations if (e.checkpoint_id, e.weights) == (ref, weights) and e.scores), None
         )
-    source = model_folder(ref)
+    source, _ = _opened(ref, trust_code)
     from dalsegno.training.checkpoints.inference import export as export_model
 
-    export_model(source, folder, weights, scores)
+    export_model(source, folder, weights, scores, trust_code)
     console.print(f"Exported {ref} to {folder}")
 
 
@@ -65,6 +83,7 @@ def embed(
     ] = False,
     weights: Weights = "raw",
     device: Device = "auto",
+    trust_code: TrustCode = False,
 ) -> None:
     """Embed audio with an audio_ssl model: one vector a file."""
     require("worker")
@@ -75,7 +94,7 @@ def embed(
     if out.suffix not in ((".npz",) if frames else (".npz", ".npy")):
         raise DalSegnoError(f"--out: '{out}' should end in .npz{'' if frames else ' or .npy'}")
     files = [file for path in audio for file in audio_files(path)]
-    encoder = dalsegno.load(model, weights=weights, device=device)
+    encoder = dalsegno.load(_opened(model, trust_code)[0], weights=weights, device=device, trust_code=trust_code)
     if not hasattr(encoder, "embed"):
         raise DalSegnoError(f"'{model}' is not an encoder; embed takes an audio_ssl model")
     vectors: list[Any] = []
@@ -128,20 +147,18 @@ def generate(
     ] = None,
     weights: Weights = "raw",
     device: Device = "auto",
+    trust_code: TrustCode = False,
 ) -> None:
     """Generate with a model. Its other options, such as --prompt, depend on its method."""
     require("worker")
-    from ..spec import spec_class
     from ..spec.options import from_text
-    from ..storage.fetching import model_folder
-    from ..storage.model_folders import read_origin
     from .flags import flag, read_flags
 
-    folder = model_folder(model)
-    method = read_origin(str(folder)).method
-    section = spec_class(method).generation
+    folder, spec = _opened(model, trust_code)
+    load = partial(dalsegno.load, folder, weights=weights, device=device, trust_code=trust_code)
+    section = spec.generation
     if section is None:
-        raise DalSegnoError(f"{method} models do not generate")
+        raise DalSegnoError(f"{spec.method} models do not generate")
     if out is None:
         fields = section.model_fields.items()
         rows = (
@@ -152,11 +169,11 @@ def generate(
         raise DalSegnoError("--out: say which file to write")
     given = read_flags(section, context.args)
     if manifest:
-        _generate_many(section, given, manifest, out, lambda: dalsegno.load(folder, weights=weights, device=device))
+        _generate_many(section, given, manifest, out, load)
         return
     options = from_text(section, given, flag)
     out.parent.mkdir(parents=True, exist_ok=True)
-    dalsegno.load(folder, weights=weights, device=device).write(options, out)
+    load().write(options, out)
     console.print(f"Wrote {out}")
 
 

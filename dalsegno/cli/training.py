@@ -22,7 +22,10 @@ def init(
     method: Method,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
 ) -> None:
-    """Write a small generated data set, and a run.yaml that trains on it."""
+    """Write a small generated data set, and a run.yaml that trains on it.
+
+    METHOD is a built-in's name, or `method` or `script` for a start on code of your own.
+    """
     require("worker")
     from dalsegno.training.starters import write_starter
 
@@ -43,23 +46,38 @@ def train(
     SIGTERM, SIGUSR1 and Ctrl-C save a checkpoint and exit with status 75.
     """
     require("worker")
+    from .local_code import blaming_users
+
+    with blaming_users():
+        _train(file, out.absolute(), assignments)
+
+
+def _train(file: Path, out: Path, assignments: list[str] | None) -> None:
     from dalsegno.training.launch.local_ranks import launch_ranks, launched_ranks
     from dalsegno.training.launch.stopping import listen_for_stop
 
     from ..settings import read_settings
-    from ..spec import read_spec
+    from ..spec.own_code import SCRIPT
     from ..storage.fetching import resolve_standalone
+    from .local_code import enter, read_with_code, require_own
 
-    document = read_spec(file, assignments)
+    document, code, evaluation_code = local = read_with_code(file, assignments, out)
+    enter(local, file)
     if launched := launched_ranks():
         given = document.get("resources")
         document["resources"] = (given if isinstance(given, dict) else {}) | launched
     spec, warnings = resolve_standalone(document)
+    require_own(spec, local)
+    if spec.method == SCRIPT:
+        from dalsegno.training.scripts.standalone import train_script
+
+        assert code
+        raise typer.Exit(train_script(spec, code, out))
     if not launched and spec.resources.nodes > 1:
         raise DalSegnoError("resources.nodes: to train on several nodes with no service, use torchrun or srun")
     if not launched and spec.resources.processes_per_node > 1:
         raise typer.Exit(
-            launch_ranks(spec.resources.processes_per_node, [sys.executable, "-m", "dalsegno", *sys.argv[1:]])
+            launch_ranks(spec.resources.processes_per_node, [sys.executable, "-P", "-m", "dalsegno", *sys.argv[1:]])
         )
     for warning in warnings if os.environ.get("RANK", "0") == "0" else []:
         errors.print(f"warning: {warning}", style="yellow")
@@ -67,7 +85,10 @@ def train(
     stop_requested = listen_for_stop()
     from dalsegno.training.launch.standalone import train_standalone
 
-    complete, evaluated = train_standalone(spec, out, read_settings(), stop_requested)
+    settings = read_settings()
+    if code:
+        os.chdir(code.folder)
+    complete, evaluated = train_standalone(spec, out, settings, stop_requested, code, evaluation_code)
     if evaluated:
         show_scores(evaluated.scores, spec.primary_score)
         show_checks(evaluated.checks)

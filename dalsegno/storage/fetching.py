@@ -11,8 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from ..code.installed import InstalledCode, install
 from ..errors import DalSegnoError
 from ..settings import read_settings
 from ..spec import Resolved, resolve, resolve_fork
@@ -63,6 +65,25 @@ def mirror(uri: str, models: Path, on_progress: Callable[[], None] | None = None
             store.download(stored.key, folder / stored.key)
             _used(folder)
     return folder
+
+
+def install_once(content: bytes, under: Path) -> InstalledCode:
+    """An archive of code, unpacked in a folder that is named for it. Several processes may ask at once."""
+    digest = hashlib.sha256(content).hexdigest()
+    folder = under / f"code-{digest[:24]}"
+    if not folder.exists():
+        under.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".", dir=under) as scratch:
+            (new := Path(scratch, "new")).mkdir()
+            paths = install(content, digest, new).paths
+            (new / "paths").write_text("\n".join(path.relative_to(new).as_posix() for path in paths))
+            try:
+                new.rename(folder)
+            except OSError:
+                if not folder.exists():
+                    raise
+    paths = [folder / name for name in (_used(folder) / "paths").read_text().splitlines()]
+    return InstalledCode(digest=f"sha256:{digest}", archive=folder / "code.tar", folder=folder / "code", paths=paths)
 
 
 @cache

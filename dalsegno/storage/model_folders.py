@@ -42,7 +42,7 @@ class Provenance(BaseModel):
     parent: str | None
     data_fingerprint: str
     versions: dict[str, str]
-    digests: dict[str, str] = {}  # `trainer`: of its source; 0.1.0 kept none
+    digests: dict[str, str] = {}  # of the `trainer`'s source, a user's `code` and its `environment`; 0.1.0 kept none
 
 
 class Manifest(BaseModel):

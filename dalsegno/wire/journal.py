@@ -7,6 +7,7 @@ a record's number is its line's.
 from __future__ import annotations
 
 import re
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,7 @@ class Assignment(BaseModel):
     device: Literal["cpu", "cuda"]
     code: InstalledCode | None = None  # of the spec's `code`; the ranks run in it
     evaluation_code: InstalledCode | None = None  # of `evaluation.code`
+    python: Path = Path(sys.executable)  # the worker's, for a baseline that has no code of its own
     checkpoint: Path | None = None  # to resume from, or to evaluate
     init: Path | None = None  # a local copy of `init_from`
     baseline: Baseline | None = None

@@ -7,6 +7,7 @@ import re
 from typer.main import get_command
 
 import dalsegno
+from dalsegno import layers, media, methods
 from dalsegno.cli import app, commands_of
 from dalsegno.settings import Settings
 from dalsegno.spec import METHODS, spec_class
@@ -21,15 +22,26 @@ def surface(openapi):
     from dalsegno.training.methods.composer.inference import Composer
     from dalsegno.training.methods.tts.inference import Synthesizer
     from dalsegno.training.methods.world_model.inference import Simulator
+    from dalsegno.training.own.adapter import Predictor
 
     kinds = {method: spec_class(method) for method in METHODS}
     functions = {"load": dalsegno.load} | {
         f"{owner.__name__}.{name}": function
-        for owner in (dalsegno.Client, Encoder, Composer, Generator, Synthesizer, Simulator)
+        for owner in (dalsegno.Client, Encoder, Composer, Generator, Synthesizer, Simulator, dalsegno.Method, Predictor)
         for name, function in inspect.getmembers(owner, inspect.isfunction)
         if not name.startswith("_") or (owner, name) == (dalsegno.Client, "__init__")
     }
+    functions |= {
+        f"{module.__name__}.{name}": getattr(module, name) for module in (layers, media) for name in module.__all__
+    }
+    functions |= {f"dalsegno.layers.{name}.forward": getattr(layers, name).forward for name in layers.__all__}
+    functions |= {
+        f"dalsegno.methods.{name}.{hook}": getattr(getattr(methods, name), hook)
+        for name in methods.__all__
+        for hook in ("data", "model", "loss")
+    }
     inputs = {method: kind.model_json_schema() for method, kind in kinds.items()}
+    inputs["dalsegno.Method"] = dalsegno.Method.Spec.model_json_schema()
     inputs |= {
         f"{method} generate": kind.generation.model_json_schema() for method, kind in kinds.items() if kind.generation
     }
@@ -37,6 +49,7 @@ def surface(openapi):
         "openapi": openapi,
         "inputs": inputs,
         "names": [
+            *(f"dalsegno.{name}" for name in dalsegno.__all__),
             *(f"DALSEGNO_{name.upper()}" for name in Settings.model_fields),
             *(f"{method} preset {name}" for method, kind in kinds.items() for name in kind.presets),
             *(f"{method} score {name}" for method, kind in kinds.items() for name in kind.scores),

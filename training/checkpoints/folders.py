@@ -18,12 +18,13 @@ from dalsegno.storage.store import open_store, replacing
 from dalsegno.wire.journal import Saved, Workspace
 
 from ..engine.method import Weights
-from ..identity import source_files
+from ..identity import builtin_of, source_files
 from ..monitoring.reporting import Reporter
 from ..parallel.world import World
 from .tensors import Renamed, Shard, TensorFiles, write_tensors
 
 INDEX = "index.jsonl.gz"  # among the assets: the corpus that the run pinned
+DATA_FILES = "data_files.json"  # and the files behind a user's data set, to say which of them changed
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
@@ -124,7 +125,7 @@ class CheckpointWriter:
             shutil.copytree(self._assets, folder / ASSETS, copy_function=link_or_copy)
             spec = self._spec.model_dump(mode="json")
             manifest = Manifest(spec=spec, progress=progress, provenance=self._provenance, tensor_files=self._files)
-            manifest.sources = source_files(self._spec.method)
+            manifest.sources = source_files(builtin_of(self._spec))
             with replacing(folder / MANIFEST) as scratch:
                 scratch.write_text(manifest.model_dump_json(indent=2))
             saved.files += [MANIFEST, *(stored.key for stored in open_store(str(folder)).list(ASSETS))]

@@ -95,13 +95,13 @@ def _line(record: Any) -> bytes:
     return _compact(record).encode() + b"\n"
 
 
-def held_out(names: Collection[str], share: float, most: int) -> set[str]:
+def held_out(names: Collection[str], share: float, most: int, fewest: int = 0) -> set[str]:
     """At least one and never all. The choice depends on the names alone, so all seeds meet one test."""
-    count = min(max(1, round(share * len(names))), most, len(names) - 1)
+    count = min(max(1, round(share * len(names)), min(fewest, len(names) // 3)), most, len(names) - 1)
     return set(sorted(names, key=lambda name: seed_of("split", name))[:count])
 
 
-def hold_out(splits: list[Split], share: float, most: int) -> tuple[list[Split], list[Split]]:
+def hold_out(splits: list[Split], share: float, most: int, fewest: int = 0) -> tuple[list[Split], list[Split]]:
     """Divide each source by file."""
 
     def identity(example: Example) -> tuple[str, str]:
@@ -113,7 +113,7 @@ def hold_out(splits: list[Split], share: float, most: int) -> tuple[list[Split],
         if any(example.held_out is not None for example in split.examples):
             held.update(identity(example) for example in split.examples if example.held_out)
             continue
-        chosen = held_out({example.group for example in split.examples}, share, most)
+        chosen = held_out({example.group for example in split.examples}, share, most, fewest)
         held.update(identity(example) for example in split.examples if example.group in chosen)
         contents.update(group for group in chosen if group.startswith(BY_CONTENT))
     held.update(identity(example) for split in splits for example in split.examples if example.group in contents)

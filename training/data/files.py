@@ -52,6 +52,7 @@ class Files:
         self._resolved_roots = tuple(map(resolved, roots or ()))
         self.cache_dir = cache_dir
         self.store_url = store_url  # where data that was prepared ahead is kept
+        self.in_memory: dict[str, bytes] = {}  # manifests that a user's reader made, by where they would lie
         self._blocks = BlockCache(cache_dir / "blocks", int(cache_gb * 1e9))
 
     @classmethod
@@ -88,7 +89,7 @@ class Files:
             raise
 
     def is_file(self, uri: str) -> bool:
-        return open_store(self.allow(uri)).exists("")
+        return uri in self.in_memory or open_store(self.allow(uri)).exists("")
 
     def listed(self, uris: Iterable[str]) -> dict[str, File]:
         """Those of `uris` that a listing of S3 finds sooner than `stat` would, one by one."""
@@ -151,6 +152,8 @@ class Files:
                 raise _blamed(remote.failure, file.uri) from None
 
     def read(self, file: File) -> bytes:
+        if file.uri in self.in_memory:
+            return self.in_memory[file.uri]
         with self.open(file) as stream:
             return stream.read()
 

@@ -128,7 +128,7 @@ def _find_header(text: str, name: str, expected: Collection[str]) -> tuple[int, 
             for mark in DELIMITERS
         ]
         for header, mark in sorted(readings, key=lambda reading: -len(reading[0])):
-            if any(column_name(cell) in expected for cell in header):
+            if any(column_name(cell) in expected or not expected for cell in header):
                 return line, mark, [column_name(cell) for cell in header]
     raise DataError(f"{name}: found no header; it needs a column named {' or '.join(expected)}")
 

@@ -1,4 +1,4 @@
-"""The seam between the engine and a method. `docs/adding-a-method.md` walks through it."""
+"""The seam between the engine and a method. It is private: users have `dalsegno.Method`, in `training/own/`."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from dalsegno.spec import RunSpec
+from dalsegno.spec.own_code import is_own_method
 from dalsegno.spec.registry import method_class
 from dalsegno.spec.sections import Source
 from dalsegno.storage.model_folders import Progress
@@ -23,7 +24,7 @@ from ..data.entries import Entry, Prepared, Skipped
 from ..data.files import Files
 from ..data.prepared import PreparedCache
 from ..evaluation.scores import Gallery, Report
-from ..identity import preparation_digest
+from ..identity import builtin_of, own_digests, preparation_digest
 
 Spec = TypeVar("Spec", bound=RunSpec)
 Model = TypeVar("Model", bound=nn.Module)
@@ -63,6 +64,8 @@ class Method(ABC, Generic[Spec, Model, Batch]):
     # The files that `prepare` stands on, as patterns in the method's folder or under `training/`.
     # After an edit to one of them, data is prepared anew.
     prepared_by: tuple[str, ...] = ("*",)
+    # Source files that are held out even if `data.validation_share` gives fewer, up to a third of them.
+    fewest_held_out = 0
 
     def __init__(self, spec: Spec, assets: Path, files: Files, device: torch.device) -> None:
         self.spec, self.assets, self.files, self.device = spec, assets, files, device
@@ -71,6 +74,10 @@ class Method(ABC, Generic[Spec, Model, Batch]):
 
     def adopt_release(self, folder: Path) -> None:
         """Write to `assets` what a folder in the makers' format holds besides its trained weights."""
+
+    def readable(self, source: Source) -> Source:
+        """What `entries` lists for a source: itself, or the manifest that a user's reader makes of it."""
+        return source
 
     @abstractmethod
     def entries(self, source: Source) -> Iterable[Entry]:
@@ -86,8 +93,11 @@ class Method(ABC, Generic[Spec, Model, Batch]):
 
     @cached_property
     def prepared(self) -> PreparedCache:
-        code = preparation_digest(self.spec.method, self.prepared_by)
-        return PreparedCache(self.files, [self.spec.method, self.preparation_settings(), code], self.prepare)
+        code, own = preparation_digest(builtin_of(self.spec), self.prepared_by), own_digests(self.spec)
+        if not is_own_method(self.spec.method):  # then the code holds scorers, or a trainer whose files count above
+            own.pop("code", None)
+        settings = [self.spec.method, self.preparation_settings(), code, *own.values()]
+        return PreparedCache(self.files, settings, self.prepare)
 
     def admit(self, example: Example, source: Source) -> Example:
         """A prepared example as this run's source takes it, or raise Unusable.
@@ -216,4 +226,9 @@ AnyMethod = Method[Any, Any, Any]
 
 
 def make_method(spec: RunSpec, assets: Path, files: Files, device: torch.device) -> AnyMethod:
-    return method_class(spec.method)(spec, assets, files, device)
+    kind = getattr(spec, "owner", None) or method_class(spec.method)
+    if issubclass(kind, Method):
+        return kind(spec, assets, files, device)
+    from ..own.adapter import Adapter  # which stands on this module
+
+    return Adapter(cast(Any, spec), assets, files, device)

@@ -46,7 +46,8 @@ class Preparation:
         if self._data.validation:
             validation, also_skipped = self.splits("data.validation", self._data.validation)
             return Corpus(train, validation, skipped + also_skipped)
-        train, validation = hold_out(train, self._data.validation_share, self._data.max_validation_files)
+        share, most = self._data.validation_share, self._data.max_validation_files
+        train, validation = hold_out(train, share, most, self._method.fewest_held_out)
         if not (train and validation):
             raise DataError("data.train: one file cannot be split for validation; add more, or set data.validation")
         return Corpus(train, validation, skipped)

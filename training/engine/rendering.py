@@ -6,7 +6,9 @@ import traceback
 
 import torch
 
+from dalsegno.code.blame import in_users_terms
 from dalsegno.documents import storable
+from dalsegno.spec.registry import trusted_folders
 from dalsegno.wire.journal import Noted, Rendered
 
 from ..evaluation.scores import Gallery
@@ -38,7 +40,9 @@ def render(training: Training, world: World, reporter: Reporter) -> None:
                 method.render(model.eval(), training.corpus, gallery, numbers)
         except Exception as error:  # such as running out of memory; samples are not worth a run
             traceback.print_exc()
-            reporter.write(Noted(message=storable(f"step {step}: rank {world.rank} rendered no samples: {error}")))
+            theirs, their_frames = in_users_terms(error, trusted_folders())
+            why = theirs if their_frames else error
+            reporter.write(Noted(message=storable(f"step {step}: rank {world.rank} rendered no samples: {why}")))
         else:
             reporter.write(Rendered(step=step, samples=gallery.samples))
     world.barrier()

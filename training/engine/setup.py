@@ -13,14 +13,14 @@ from dalsegno.errors import DataError
 from dalsegno.spec import restore
 from dalsegno.spec.sections import Train
 from dalsegno.storage.fetching import evict, hold
-from dalsegno.storage.model_folders import ASSETS, Progress, Provenance
+from dalsegno.storage.model_folders import ASSETS, CODE, Progress, Provenance
 from dalsegno.storage.store import open_store
 from dalsegno.wire.journal import Assignment, DataReport, Noted, Started, Workspace
 
-from ..checkpoints.folders import INDEX, CheckpointWriter, StoredModel, link_or_copy
+from ..checkpoints.folders import DATA_FILES, INDEX, CheckpointWriter, StoredModel, link_or_copy
 from ..data.corpus import Corpus
 from ..data.files import Files
-from ..identity import changes_since, package_versions, source_files, trainer_digest
+from ..identity import builtin_of, changes_since, digests_of, note_installed, source_files, versions_of
 from ..monitoring.reporting import Reporter
 from ..nn.attention import avoid_cudnn_attention
 from ..parallel.replica import Replica
@@ -58,6 +58,7 @@ def configure_torch(train: Train, device: torch.device) -> None:
 def open_method(assignment: Assignment, workspace: Workspace, world: World) -> AnyMethod:
     """With the assets of the checkpoint, or else those of `init_from`."""
     spec = restore(assignment.spec)
+    note_installed(assignment.code)
     configure_torch(spec.train, world.device)
     assets = workspace.root / ".assets" / f"node-{world.rank // world.local_size}"
     method = make_method(spec, assets, Files.of(assignment), world.device)
@@ -66,6 +67,9 @@ def open_method(assignment: Assignment, workspace: Workspace, world: World) -> A
     if world.local_rank == 0:
         evict(assignment.cache_dir / "models", assignment.cache_gb)
         _inherit_assets(method, assignment.checkpoint, assignment.init)
+        (assets / CODE).unlink(missing_ok=True)  # a parent's, perhaps, and a link to the very file
+        if assignment.code:
+            shutil.copyfile(assignment.code.archive, assets / CODE)
     world.barrier()
     return method
 
@@ -85,10 +89,10 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
         run_id=assignment.run_id,
         parent=spec.fork_from or spec.init_from,
         data_fingerprint=corpus.fingerprint,
-        versions=package_versions(spec.method),
-        digests={"trainer": trainer_digest(spec.method)},
+        versions=versions_of(spec),
+        digests=digests_of(spec),
     )
-    _note_other_code(spec.method, provenance, checkpoint, world, reporter)
+    _note_other_code(builtin_of(spec), provenance, checkpoint, world, reporter)
 
     weights = checkpoint.weights() if checkpoint else _initial_weights(method, assignment.init)
     try:
@@ -124,7 +128,7 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
 
 
 def _note_other_code(
-    method: str, provenance: Provenance, checkpoint: StoredModel | None, world: World, reporter: Reporter
+    method: str | None, provenance: Provenance, checkpoint: StoredModel | None, world: World, reporter: Reporter
 ) -> None:
     """Other code may bend the curve. The run goes on, since the edit may be the very cure for why it stopped."""
     by_rank = world.gather((provenance.digests, provenance.versions))
@@ -133,7 +137,7 @@ def _note_other_code(
     if others := [rank for rank, code in enumerate(by_rank) if code != by_rank[0]]:
         message = f"rank {others[0]} has other source or packages than rank 0, and checkpoints record only rank 0's"
         reporter.write(Noted(message=f"{message}; install the same on every node"))
-    if checkpoint and (changes := changes_since(checkpoint.manifest, source_files(method), provenance.versions)):
+    if checkpoint and (changes := changes_since(checkpoint.manifest, source_files(method), provenance)):
         step = checkpoint.manifest.progress.step
         reporter.write(Noted(message=f"going on from the checkpoint of step {step}: {changes}"))
 
@@ -146,7 +150,8 @@ def _inherit_assets(method: AnyMethod, checkpoint: Path | None, init: Path | Non
     elif parent := StoredModel.open(init):
         if parent.assets.is_dir():  # copied, not linked, since `fit` may write over them
             shutil.copytree(parent.assets, method.assets, copy_function=shutil.copyfile, dirs_exist_ok=True)
-        (method.assets / INDEX).unlink(missing_ok=True)
+        for name in (INDEX, DATA_FILES):
+            (method.assets / name).unlink(missing_ok=True)
     elif init:
         method.adopt_release(init)
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import math
+import pickle
+import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import AliasChoices, BaseModel, Field
@@ -17,6 +19,7 @@ from dalsegno.wire.journal import EXAMPLES, SUMMARY, SampleFile, ScoreValue
 from ..seeds import generator
 
 RESAMPLES, AT_ONCE = 4000, 200
+MOST_OWN_SCORES, SCORE_NAME = 100, re.compile(r"\w[\w.\-]{0,99}")  # of those that users name
 MEDIA_TYPES = {
     ".wav": "audio/wav",
     ".mid": "audio/midi",
@@ -64,10 +67,12 @@ class Results(BaseModel):
 
     # The same for evaluations of one model that must give the same scores.
     cache_key: str = Field(validation_alias=AliasChoices("cache_key", "exam"))  # the second in 0.1.0
+    code_key: str = ""  # of the code and packages that computed them
     source_files: int
     scores: dict[str, ScoreValue]
     samples: list[SampleFile] = []
     observations: dict[str, list[Observation]] = Field({}, exclude=True)
+    incomparable: dict[str, str] = Field({}, exclude=True)  # why, for those of a baseline's scores that are
 
     def files(self, score: str) -> int:
         """The source files that a score rests on."""
@@ -103,9 +108,10 @@ class Gallery:
 
 
 class Report(Gallery):
-    def __init__(self, folder: Path, pulse: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, folder: Path, pulse: Callable[[], None] = lambda: None, outputs: Path | None = None) -> None:
         super().__init__(folder / "samples", pulse)
-        self._folder = folder
+        self.wants_outputs = outputs is not None
+        self._folder, self._outputs = folder, outputs
         self._observations: dict[str, list[Observation]] = defaultdict(list)
         self._statistics: dict[str, ScoreValue] = {}
 
@@ -115,11 +121,20 @@ class Report(Gallery):
             self._observations[score].append(Observation(example, file, float(value), float(weight)))
         self.pulse()
 
+    def add_output(self, example: Any, output: Any, *, name: str, file: str) -> None:
+        """For the scorers, in plain values. They go to disk, since the scorers may run in another process."""
+        if self._outputs:
+            with self._outputs.open("ab") as stream:
+                pickle.dump((name, file, example, output), stream)
+
+    def extend(self, observations: Mapping[str, list[Observation]]) -> None:
+        self._observations.update(observations)
+
     def add_statistic(self, score: str, value: float, *, n: int) -> None:
         """A score of the whole set, which is no mean over examples."""
         self._statistics[score] = ScoreValue(value=float(value), low=None, high=None, n=n)
 
-    def close(self, cache_key: str = "", source_files: int = 0) -> Results:
+    def close(self, cache_key: str = "", source_files: int = 0, code_key: str = "") -> Results:
         """Each score is followed by its parts."""
         scores = {
             score: summarise(observations) for score, observations in self._observations.items()
@@ -128,6 +143,7 @@ class Report(Gallery):
         scores = dict(sorted(scores.items(), key=lambda named: kinds.index(named[0].partition("/")[0])))
         scored = Results(
             cache_key=cache_key,
+            code_key=code_key,
             source_files=source_files,
             scores=scores,
             samples=self.samples,
@@ -135,3 +151,10 @@ class Report(Gallery):
         )
         scored.write(self._folder)
         return scored
+
+
+def read_outputs(path: Path) -> Iterator[tuple[str, str, Any, Any]]:
+    """What `add_output` was given in this very job; no stored file is ever unpickled."""
+    with path.open("rb") as stream:
+        while stream.peek(1):
+            yield pickle.load(stream)

@@ -32,7 +32,8 @@ def judge(spec: RunSpec, scored: Results, baseline: Results | str | None) -> lis
         try:
             check.value = _value(scored, score, "the checkpoint")
             if kind == "max_regression":
-                _compare(check, scored, baseline, spec.scores[score.partition("/")[0]].better == "highest", risk)
+                better = spec.known_scores[score.partition("/")[0]].better
+                _compare(check, scored, baseline, better == "highest", risk)
             else:
                 _bound(check, check.value, kind)
         except _Undecided as reason:
@@ -62,6 +63,8 @@ def _compare(
 ) -> None:
     if not isinstance(baseline, Results):
         raise _Undecided(f"the baseline cannot be compared: {baseline or 'it has been deleted'}")
+    if reason := baseline.incomparable.get(check.score):
+        raise _Undecided(f"the baseline cannot be compared: {reason}")
     check.baseline = _value(baseline, check.score, "the baseline")
     if check.score not in scored.observations:
         raise _Undecided("it is a statistic of the whole set, so it has no interval; use min or max")

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from dalsegno.code.installed import InstalledCode
 from dalsegno.documents import flatten
 from dalsegno.errors import DalSegnoError, Problem, SpecError
 from dalsegno.settings import Settings
@@ -24,11 +25,11 @@ from ..monitoring.reporting import Reporter
 from ..monitoring.trackers import Tracked
 from ..parallel.world import World
 
-# What may differ at a resume, since none of it touches the losses.
+# What may differ at a resume, since none of it touches the losses. Code may, but an edit may also be the cure.
 FREE_FIELDS = (
     *("name", "project", "tags", "trackers", "resources.", "checkpoint.", "evaluation.", "samples."),
     *("train.log_every", "train.validate_every", "train.loader_workers", "train.debug", "train.parallel"),
-    *("train.shard_ranks", "train.activation_checkpointing"),
+    *("train.shard_ranks", "train.activation_checkpointing", "code", "secrets"),
 )
 
 
@@ -87,7 +88,12 @@ class FolderReporter(Reporter):
 
 
 def train_standalone(
-    spec: RunSpec, out: Path, settings: Settings, stop_requested: Callable[[], bool]
+    spec: RunSpec,
+    out: Path,
+    settings: Settings,
+    stop_requested: Callable[[], bool],
+    code: InstalledCode | None = None,
+    evaluation_code: InstalledCode | None = None,
 ) -> tuple[bool, Evaluated | None]:
     """Run this rank's part. Returns whether the run is complete, and on rank 0 the final evaluation."""
     workspace = Workspace(out.absolute())
@@ -99,6 +105,8 @@ def train_standalone(
         kind="run",
         spec=spec.model_dump(mode="json"),
         device="cuda" if world.device.type == "cuda" else "cpu",
+        code=code,
+        evaluation_code=evaluation_code,
         checkpoint=latest or (model_folder(spec.fork_from) if spec.fork_from else None),
         init=model_folder(spec.init_from) if spec.init_from and not (latest or spec.fork_from) else None,
         cache_dir=settings.cache_dir,

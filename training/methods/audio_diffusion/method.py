@@ -30,6 +30,7 @@ from .tracks import Tracks
 
 
 class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
+    Spec = Spec
     is_built_empty = True
     prepared_by = (
         "codecs.py",
@@ -54,9 +55,10 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
         return Tracks(self.files, self.prepared)
 
     def entries(self, source: Source) -> Iterator[Entry]:
-        listed = list_maps if File(source.uri).suffix == ".json" else list_audio
+        uri = self.readable(source).uri
+        listed = list_maps if File(uri).suffix == ".json" else list_audio
         is_trained_on = source in (*self.spec.data.train, *(self.spec.data.validation or ()))
-        for entry in listed(self.files, source.uri, self.spec):
+        for entry in listed(self.files, uri, self.spec):
             if is_trained_on:
                 data.check_kind(self.spec, entry.fields["kind"], source.uri)
             yield entry

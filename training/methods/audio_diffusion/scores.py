@@ -37,6 +37,12 @@ class Window(NamedTuple):
     def report(self, report: Report, score: str, value: float) -> None:
         report.add(score, value, example=f"{self.source}/{self.name}", file=f"{self.source}/{self.take.example.group}")
 
+    def add_output(self, report: Report, audio: np.ndarray, truth: np.ndarray, rate: int) -> None:
+        clip, source = self.take.example, self.source
+        example = {"text": clip.facts.get("text"), "audio": truth, "sample_rate": rate}
+        output = {"audio": audio, "sample_rate": rate}
+        report.add_output(example, output, name=f"{source}/{self.name}", file=f"{source}/{clip.group}")
+
 
 def windows_of(spec: Spec, split: Split) -> Iterator[Window]:
     """Evenly spread over each take, and never overlapping."""
@@ -116,6 +122,8 @@ def score_samples(
                 if first + n < options.scored:
                     window.report(report, f"mel_distance{suffix}", mel_distance(audio, truths[n], rate))
                     window.report(report, f"stft_distance{suffix}", stft_distance(audio, truths[n]))
+                    if not part:
+                        window.add_output(report, audio, truths[n], rate)
                 if first + n < options.count:
                     name = f"sample-{first + n + 1}{part and f'-{part}'}.wav"
                     write_audio(report.sample(name, _caption(spec, window)), audio, rate)

@@ -29,6 +29,7 @@ STATISTICS = "mel_statistics.json"
 
 
 class AudioSsl(Method[Spec, Network, data.Clips]):
+    Spec = Spec
     is_built_empty = True
     prepared_by = ("data.py", "media/audio.py", "media/mp3.py")
 
@@ -36,7 +37,7 @@ class AudioSsl(Method[Spec, Network, data.Clips]):
         self._keep(PUBLISHED_STATISTICS)
 
     def entries(self, source: Source) -> Iterable[Entry]:
-        return data.list_tracks(self.files, source.uri, self.spec.data)
+        return data.list_tracks(self.files, self.readable(source).uri, self.spec.data)
 
     def preparation_settings(self) -> Any:
         return self.spec.data.label_column

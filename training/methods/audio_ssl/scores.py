@@ -121,6 +121,10 @@ def evaluate(spec: Spec, encoder: Encoder, tracks: Tracks, splits: Sequence[Spli
     report.add_statistic("effective_rank", effective_rank(vectors), n=len(clips))
     report.add_statistic("feature_spread", vectors.std(0).mean(), n=len(clips))
     _write_neighbours(tracks, clips, vectors, report, range(spec.samples.count))
+    for clip, vector in zip(clips, vectors, strict=True) if report.wants_outputs else ():
+        example = {"path": clip.track.entry.files["audio"].uri, "label": clip.track.facts["label"]}
+        example |= {"audio": tracks.read(clip.track, clip.start, clip.length), "sample_rate": tracks.rate}
+        report.add_output(example, {"embedding": vector}, name=clip.id, file=clip.file)
 
 
 def render(

@@ -37,6 +37,7 @@ PREPARATION = 1  # raise it when a file would get other tokens, so that caches a
 
 
 class MidiComposer(Method[Spec, Network, Batch]):
+    Spec = Spec
     is_built_empty = True
     prepared_by = ("data.py", "midi.py", "text.py", "vocabulary.py", "windows.py")
     counters = ("tokens", "notes")
@@ -46,7 +47,8 @@ class MidiComposer(Method[Spec, Network, Batch]):
         return TextEncoder(self.spec.model, self.files, self.device) if self.spec.model.target == "text" else None
 
     def entries(self, source: Source) -> Iterable[Entry]:
-        return data.list_pieces(self.files, source.uri, self.spec.data.caption_column if self._text else None)
+        captions = self.spec.data.caption_column if self._text else None
+        return data.list_pieces(self.files, self.readable(source).uri, captions)
 
     def preparation_settings(self) -> Any:
         return [PREPARATION, seed_of(*NAMES), self._text and self._text.settings]

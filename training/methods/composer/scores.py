@@ -103,6 +103,10 @@ class Evaluation:
 
     def _compose(self, number: int, one: Held) -> Measured:
         piece = _compose(self._spec, self._composer, number, one, self._report)
+        if self._report.wants_outputs:
+            example = {"path": next(iter(one.piece.entry.files.values())).uri, "caption": one.caption}
+            output = {"notes": _note_table(piece), "tokens": piece.tokens, "midi": piece.score.dumps_midi()}
+            self._report.add_output(example, output, name=f"piece-{number + 1}", file=f"piece-{number + 1}")
         return Measured(np.array([IDS[token] for token in piece.tokens]), one, f"piece-{number + 1}", "")
 
     def _against_training(self, splits: Sequence[Split], held: Sequence[Held], pieces: Sequence[Measured]) -> None:
@@ -146,6 +150,23 @@ def _compose(spec: Spec, composer: Composer, number: int, one: Held, gallery: Ga
             piece.save(gallery.sample(f"piece-{number + 1}{suffix}", one.caption or None))
     gallery.pulse()
     return piece
+
+
+def _note_table(piece: Piece) -> np.ndarray:  # -> [notes, (start, length, pitch, velocity, program)]
+    """In quarter notes, by their starts. Drums have the program -1."""
+    quarter = piece.score.ticks_per_quarter
+    rows = [
+        (
+            note.time / quarter,
+            note.duration / quarter,
+            note.pitch,
+            note.velocity,
+            -1 if track.is_drum else track.program,
+        )
+        for track in piece.score.tracks
+        for note in track.notes
+    ]
+    return np.array(sorted(rows), float).reshape(-1, 5)
 
 
 def _notes(examples: Sequence[np.ndarray]) -> int:

@@ -31,6 +31,7 @@ STATISTICS = "latent_statistics.json"
 
 
 class Tts(Method[Spec, Network, data.Batch]):
+    Spec = Spec
     is_built_empty = True
     prepared_by = (
         "campplus.py",
@@ -66,7 +67,7 @@ class Tts(Method[Spec, Network, data.Batch]):
         release.KeptRelease(self.assets).copy_from(folder)
 
     def entries(self, source: Source) -> Iterable[Entry]:
-        return list_clips(self.files, cast(SpeechSource, source))
+        return list_clips(self.files, cast(SpeechSource, self.readable(source)))
 
     def preparation_settings(self) -> Any:
         sizes = self.spec.model.model_dump(include={"codec", "sample_rate", "hop", "latent_dim", "patch_size"})

@@ -122,6 +122,10 @@ class Scorer:
             cosine = ours @ theirs / max(float(np.linalg.norm(ours) * np.linalg.norm(theirs)), 1e-12)
             self._add(source, clip, "speaker_similarity", cosine)
             self._add(source, clip, "stop_rate", stopped)
+            file = clip.entry.files["audio"].uri
+            example = {"path": file, "text": _text(clip), "voice": voice, "sample_rate": model.sample_rate}
+            output = {"audio": speech, "sample_rate": model.sample_rate, "stopped": stopped}
+            self._report.add_output(example, output, name=f"{source.name}/{clip.id}", file=file)
 
         recognizer = self._recognizer if is_scored else None
         if not (recognizer or sample):

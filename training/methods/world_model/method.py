@@ -38,6 +38,7 @@ _FIRST_USE = threading.Lock()  # so that the threads that prepare videos share o
 
 
 class WorldModel(Method[Spec, Network, Batch]):
+    Spec = Spec
     is_built_empty = True
     prepared_by = ("actions.py", "codecs.py", "episodes.py", "layout.py", "sources.py", "media/video.py")
     counters = ("patches",)
@@ -51,7 +52,7 @@ class WorldModel(Method[Spec, Network, Batch]):
         side: Side = "val"
         if any(source is own for own in data.train):
             side = "train" if data.validation else "both"
-        for entry in list_source(self.files, source, side, data):
+        for entry in list_source(self.files, self.readable(source), side, data):
             if LATENTS in entry.files:  # which episodes can be held out depends on the window
                 entry.fields["window"] = [self.spec.model.frames, data.stride]
             yield entry

@@ -78,6 +78,11 @@ class Evaluator:
             ("_teacher_forced", True, pictures[:, prompt - 1 : -1]),
         ):
             predicted = self._predict(dataset, windows, latents, actions, forced)
+            for n, window in enumerate(windows if report.wants_outputs and not forced else ()):
+                given = {"prompt": pictures[n, :prompt], "actions": actions[n], "frames": truth[n]}
+                example = {"domain": dataset.name} | {key: one.numpy(force=True) for key, one in given.items()}
+                output = {"frames": predicted[n].numpy(force=True)}
+                report.add_output(example, output, name=window.id, file=window.episode.id)
             misled = [psnr(self._predict(dataset, windows, latents, other, forced), truth) for other in others]
             ours, baseline = psnr(predicted, truth), psnr(copied, truth)
             for score, values in {

@@ -1,0 +1,1 @@
+"""Users' own methods: the public classes, and what fits them to the engine."""
