@@ -24,8 +24,8 @@ from .service import Service
 from .ui import routes as ui
 
 
-def create_app(settings: Settings, *, migrate: bool = False) -> FastAPI:
-    service = Service(settings)
+def create_app(settings: Settings, *, migrate: bool = False, is_personal: bool = False) -> FastAPI:
+    service = Service(settings, is_personal)
     (revisions.migrate if migrate else revisions.require_current)(service.database)
     with service.database.deciding() as session:
         auth.ensure_an_admin(session, settings.token.get_secret_value() if settings.token else None)

@@ -17,6 +17,7 @@ from dalsegno.storage.store import open_store
 from dalsegno.wire.protocol import LAUNCH_TASK
 
 from .access.auth import Callers
+from .access.secrets import Vault
 from .access.webhooks import Outbox
 from .capacity import make_lanes
 from .checkpoints import garbage
@@ -37,8 +38,10 @@ def tick(session: Session, moment: datetime, lease_seconds: float, unanswered_se
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, is_personal: bool = False) -> None:
+        """A personal service runs under its user's own account, so any of its members may run code."""
+        self.settings, self.is_personal = settings, is_personal
+        self.vault = Vault(settings.secret_key)
         self.database = Database(settings.database_url)
         self.callers = Callers(self.database)
         self.lanes = make_lanes()

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from urllib.parse import quote
 
 from pydantic import BaseModel
@@ -21,10 +23,14 @@ from .storage.store import open_store, replacing, sha256
 from .wire.kinds import KINDS, kind_of
 from .wire.transport import Transport
 
+if TYPE_CHECKING:
+    from .code.submitting import Packer
+
 Body = TypeVar("Body", bound=BaseModel)
 Result = TypeVar("Result")
 AnyJob = TypeVar("AnyJob", bound=schemas.Job)
 SpecLike = Mapping[str, Any] | str | Path
+LONG_SECONDS = 600  # for a request that is much work: a sweep, or an upload
 OUTAGE_SECONDS = 300  # that a wait sits out
 
 
@@ -66,15 +72,21 @@ class Client:
     # ---- Runs
 
     def submit(self, spec: SpecLike, *, idempotency_key: str | None = None) -> Run:
-        """`spec` is a mapping or a spec file. A file's relative paths start at its folder."""
-        return self._call(Run, "POST", "/runs", content=_json(_document(spec)), headers=_headers(idempotency_key))
+        """`spec` is a mapping or a spec file. A file's relative paths start at its folder. Its `code` is uploaded."""
+        return self._call(
+            Run,
+            "POST",
+            "/runs",
+            content=_json(self._packer().spec(_document(spec), spec)),
+            headers=_headers(idempotency_key),
+        )
 
     def dry_run(self, spec: SpecLike) -> schemas.DryRun:
         return self._call(
             schemas.DryRun,
             "POST",
             "/runs",
-            content=_json(_document(spec)),
+            content=_json(self._packer(upload=False).spec(_document(spec), spec)),
             headers=_headers(),
             params={"dry_run": True},
         )
@@ -92,8 +104,15 @@ class Client:
         idempotency_key: str | None = None,
     ) -> schemas.Sweep:
         """A run for each combination of the values that `grid` gives by dotted field; all of them, or none."""
-        body = {"spec": _document(spec), "grid": {field: list(values) for field, values in grid.items()}, "tag": tag}
-        return self._call(schemas.Sweep, "POST", "/sweeps", content=_json(body), headers=_headers(idempotency_key))
+        body = _json(
+            {"spec": self._packer().spec(_document(spec), spec), "grid": self._packer().grid(grid), "tag": tag}
+        )
+        headers = _headers(idempotency_key)
+        return self._call(schemas.Sweep, "POST", "/sweeps", content=body, headers=headers, timeout=LONG_SECONDS)
+
+    def rerun(self, run_id: str) -> Run:
+        """A new run of the same spec, code and packages."""
+        return self._call(Run, "POST", route("runs", run_id, "rerun"))
 
     def prepare(
         self,
@@ -105,7 +124,9 @@ class Client:
     ) -> schemas.Preparation:
         """Prepare a spec's data ahead, on the devices that are free, or on at most so many of them."""
         shape = {"nodes": nodes, "processes_per_node": processes_per_node, "device": device}
-        body = {"spec": _document(spec)} | {name: value for name, value in shape.items() if value is not None}
+        body = {"spec": self._packer().spec(_document(spec), spec)} | {
+            name: value for name, value in shape.items() if value is not None
+        }
         return self._call(schemas.Preparation, "POST", "/preparations", content=_json(body), headers=_headers())
 
     def preparations(self) -> list[schemas.Preparation]:
@@ -181,6 +202,28 @@ class Client:
                 raise TimeoutError(f"{job.id} is still {job.state} after {timeout:g} s: {job.reason}")
             time.sleep(min(0.25 + (time.monotonic() - began) / 200, 2))
             job = through_outages(ask, deadline)
+
+    # ---- Own code
+
+    def code(self, digest: str) -> schemas.Code:
+        """`digest` is a run's `spec["code"]`."""
+        return self._call(schemas.Code, "GET", route("code", digest))
+
+    def code_archive(self, digest: str) -> bytes:
+        content = self.transport.request("GET", route("code", digest, "archive")).content
+        if f"sha256:{hashlib.sha256(content).hexdigest()}" != digest:
+            raise DalSegnoError(f"the code {digest} is damaged in the store")
+        return content
+
+    def secrets(self, project: str | None = None) -> list[schemas.Secret]:
+        """Their names, and never their values."""
+        return list(self._pages(schemas.Secret, "/secrets", {"project": project}))
+
+    def set_secret(self, name: str, value: str, *, project: str = "default") -> schemas.Secret:
+        return self._call(schemas.Secret, "PUT", route("secrets", name), content=value, params={"project": project})
+
+    def delete_secret(self, name: str, *, project: str = "default") -> None:
+        self.transport.request("DELETE", route("secrets", name), params={"project": project})
 
     # ---- What they report
 
@@ -298,9 +341,23 @@ class Client:
         baseline: str | None = None,
         gate: list[Any] | None = None,
         weights: str | None = None,
+        code: str | Path | None = None,
+        scorers: Sequence[str] | None = None,
+        entry: str | None = None,
+        scores: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
     ) -> Evaluation:
-        body = {"checkpoint": ref, "data": data, "baseline": baseline, "gate": gate, "weights": weights}
+        """The options are those under `evaluation` in a spec."""
+        own = {
+            "code": code and str(code),
+            "scorers": scorers and [*scorers],
+            "entry": entry,
+            "scores": scores and {**scores},
+        }
+        given = self._packer().spec(
+            {"evaluation": {name: value for name, value in own.items() if value} | {"data": data}}
+        )
+        body = {"checkpoint": ref, "baseline": baseline, "gate": gate, "weights": weights, **given["evaluation"]}
         return self._call(
             Evaluation, "POST", "/evaluations", content=json.dumps(body), headers=_headers(idempotency_key)
         )
@@ -338,8 +395,11 @@ class Client:
     def tokens(self) -> list[schemas.Token]:
         return list(self._pages(schemas.Token, "/tokens"))
 
-    def create_token(self, name: str, role: str, expires_at: datetime | None = None) -> schemas.IssuedToken:
-        body = {"name": name, "role": role, "expires_at": expires_at and expires_at.isoformat()}
+    def create_token(
+        self, name: str, role: str, expires_at: datetime | None = None, *, run_code: bool = False
+    ) -> schemas.IssuedToken:
+        body: dict[str, Any] = {"name": name, "role": role, "expires_at": expires_at and expires_at.isoformat()}
+        body |= {"run_code": True} if run_code else {}
         return self._call(schemas.IssuedToken, "POST", "/tokens", json=body)
 
     def revoke_token(self, token_id: str) -> None:
@@ -354,6 +414,11 @@ class Client:
 
     def delete_webhook(self, webhook_id: str) -> None:
         self.transport.request("DELETE", route("webhooks", webhook_id))
+
+    def _packer(self, upload: bool = True) -> Packer:
+        from .code.submitting import Packer
+
+        return Packer(self, upload, warnings.warn)
 
     def _call(self, result: type[Body], method: str, path: str, **options: Any) -> Body:
         return result.model_validate_json(self.transport.request(method, path, **options).content)
@@ -377,7 +442,7 @@ def _document(spec: SpecLike) -> dict[str, Any]:
         from .spec import read_spec
 
         return read_spec(Path(spec))
-    return dict(spec)
+    return {key: str(value) if isinstance(value, Path) else value for key, value in spec.items()}
 
 
 def _json(body: Any) -> str:

@@ -270,6 +270,10 @@ class NewEvaluation(BaseModel, extra="forbid"):
     baseline: Reference | None = None
     gate: list[Any] | None = None  # rules, as in a spec
     weights: str | None = None
+    code: str | None = None  # this and the following are as under `evaluation` in a spec
+    scorers: list[str] | None = None
+    entry: str | None = None
+    scores: dict[str, str] | None = None
 
 
 class Sample(SampleFile):
@@ -360,6 +364,7 @@ class Node(BaseModel):
     devices: list[Device]
     seen_at: datetime
     problems: list[str] = []
+    trainer: str | None = None  # a digest of the source that its worker has under `training/`
 
 
 class Queued(BaseModel):
@@ -376,12 +381,14 @@ class Queued(BaseModel):
 class Caller(BaseModel):
     name: str
     role: Role
+    run_code: bool = False
 
 
 class NewToken(BaseModel, extra="forbid"):
     name: Annotated[str, Field(max_length=100, pattern=r"^[^\x00-\x1f]+$")]
     role: Role
     expires_at: AwareDatetime | None = None
+    run_code: bool = False  # whether it may run its own code on the nodes, and set secrets
 
 
 class Token(BaseModel):
@@ -390,10 +397,30 @@ class Token(BaseModel):
     role: Role
     created_at: datetime
     expires_at: datetime | None
+    run_code: bool = False
 
 
 class IssuedToken(Token):
     token: str  # shown this once
+
+
+class Code(BaseModel):
+    digest: str
+    size: int
+    commit: str | None  # this and `dirty` are what the uploader's git said
+    dirty: bool
+    owner: str
+    created_at: datetime
+    packages: list[str] | None  # what its requirements were first resolved to; None until then
+
+
+class Secret(BaseModel):
+    """Its value is never shown."""
+
+    project: str
+    name: str
+    set_by: str
+    set_at: datetime
 
 
 WebhookEvent = Literal["run.ended", "checkpoint.created", "evaluation.ended"]

@@ -43,6 +43,10 @@ class Settings(BaseSettings):
     """How long a node may be silent before its jobs are started elsewhere."""
     stop_grace_seconds: float = Field(120, gt=0)
     """How long a job has to save after a request to stop, before it is killed."""
+    import_seconds: float = Field(120, ge=1, le=86_400)
+    """How long a worker waits for users' code to be imported, when it checks a submission."""
+    secret_key: SecretStr | None = None
+    """The API's key for secrets, of 32 characters or more. To change it, give `NEW,OLD` and set each secret again."""
 
     @field_validator("data_roots", mode="before")
     @classmethod

@@ -8,19 +8,26 @@ import shutil
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
+from typing import Any
 
 import psutil
 from filelock import FileLock, Timeout
 
 import dalsegno
+from dalsegno.code import trainers
 from dalsegno.errors import ApiError, DalSegnoError
 from dalsegno.settings import Settings
+from dalsegno.storage.store import StoreUnavailable
 from dalsegno.wire import protocol
+from dalsegno.wire.broker import is_embedded
 
 from . import checks, devices
 from .addresses import LOOPBACK, own_address
 from .attempt.supervisor import Host, Supervisor
+from .code_checks import CodeChecker
+from .launch.environments import Environments
 from .launch.forkserver import ForkServer
 from .launch.keeper import kill_until_gone, marked
 from .link import GaveUp, Link, until_answered
@@ -42,6 +49,7 @@ class Agent:
         self._slots = slots if slots is not None else 0 if self._gpus or self._gpu_problems else DEFAULT_SLOTS
         self._given_address, self._address = address, LOOPBACK
         self._dismissal: str | None = None
+        self._trainer = trainers.digest(trainers.installed())  # now, as the fork server is about to read it
         self._supervisors: dict[str, Supervisor] = {}
         self._checking: set[str] = set()
         self._lock, self._wake = threading.Lock(), threading.Event()
@@ -71,8 +79,24 @@ class Agent:
         terms = until_answered(self._register, self._leaving)
         shared = {"store_url": terms.store_url, "data_roots": terms.data_roots}
         settings = self._settings.model_copy(update={k: v for k, v in shared.items() if not self._settings.is_given(k)})
-        self._host = Host(settings, self._link, self._attempts, self._address, self._gpus, forks)
-        tasks = {protocol.LAUNCH_TASK: self._launch, protocol.CHECK_TASK: self._check, protocol.PING_TASK: self._pong}
+        self._host = Host(
+            settings,
+            self._link,
+            self._attempts,
+            self._address,
+            self._gpus,
+            forks,
+            Environments(settings.cache_dir / "environments", settings.cache_gb),
+        )
+        self._code_checker = CodeChecker(self._host)
+        if terms.has_embedded_broker != is_embedded(settings.broker_url):
+            log.warning("this worker's broker is not the API's, so it will get no work; set DALSEGNO_BROKER_URL")
+        tasks = {
+            protocol.LAUNCH_TASK: self._launch,
+            protocol.CHECK_TASK: self._check,
+            protocol.PING_TASK: self._pong,
+            protocol.BUILD_TASK: self._build,
+        }
         celery = consume(settings.broker_url, self._link.node, tasks)
         for problem in self._gpu_problems:
             log.warning(problem)
@@ -94,7 +118,7 @@ class Agent:
                 if self._dismissal:
                     raise DalSegnoError(f"{self._dismissal}. Its jobs have been saved; give it a new DALSEGNO_TOKEN")
                 return
-            if supervisors:
+            if supervisors or self._checking:
                 busy_at = time.monotonic()
             if not celery.is_alive() or (idle_exit is not None and time.monotonic() - busy_at > idle_exit):
                 self._leaving.set()
@@ -106,6 +130,7 @@ class Agent:
         # A worker holds this folder's lock while it lives, so one with the same folder is its successor.
         folder = self._folder.stat()
         about["home"] = f"{socket.gethostname()} {psutil.boot_time():.0f} {folder.st_dev} {folder.st_ino}"
+        about["trainer"] = self._trainer
         about["notice"] = "; ".join(self._gpu_problems) or None
         about["gpu_gb"] = min((gpu.gb for gpu in self._gpus), default=0)
         about["memory_gb"] = psutil.virtual_memory().total / 1e9
@@ -176,21 +201,38 @@ class Agent:
         threading.Thread(target=supervise, name=attempt_id, daemon=True).start()
 
     def _check(self, job_id: str) -> None:
-        """In a thread, since a hung mount must not hold up launches."""
-
         def check() -> None:
-            try:
-                request = protocol.CheckRequest.model_validate_json(self._link.send(f"checks/{job_id}/claim"))
-                problems, origin = checks.check(request.locations, self._host.settings.data_roots)
-                self._link.send(f"checks/{job_id}", protocol.CheckResult, problems=problems, origin=origin)
-            except ApiError as error:  # if it is still wanted, it is sent again
-                log.debug("the check of %s is dropped: %s", job_id, error)
-            finally:
-                self._checking.discard(job_id)
+            request = protocol.CheckRequest.model_validate_json(self._link.send(f"checks/{job_id}/claim"))
+            problems, origin = checks.check(request.locations, self._host.settings.data_roots)
+            found: dict[str, Any] = {"problems": problems, "origin": origin}
+            if request.own and not problems:
+                request.own.question.origin = request.own.question.origin or origin
+                found |= self._code_checker.check(request.own)
+            self._link.send(f"checks/{job_id}", protocol.CheckResult, **found)
 
-        if job_id not in self._checking:
-            self._checking.add(job_id)
-            threading.Thread(target=check, name=job_id, daemon=True).start()
+        self._once_at_a_time(job_id, check)
+
+    def _build(self, digest: str) -> None:
+        def build() -> None:
+            code = protocol.StoredCode.model_validate_json(self._link.send(f"builds/{digest}/claim"))
+            self._link.send(f"builds/{digest}", protocol.BuildResult, error=self._code_checker.build(code))
+
+        self._once_at_a_time(digest, build)
+
+    def _once_at_a_time(self, subject: str, work: Callable[[], None]) -> None:
+        """In a thread, since a hung mount or a long build must not hold up launches."""
+
+        def guarded() -> None:
+            try:
+                work()
+            except (ApiError, StoreUnavailable) as error:  # if it is still wanted, it is sent again
+                log.debug("the work on %s is dropped: %s", subject, error)
+            finally:
+                self._checking.discard(subject)
+
+        if subject not in self._checking:
+            self._checking.add(subject)
+            threading.Thread(target=guarded, name=subject, daemon=True).start()
 
     def _pong(self, _: str) -> None:
         with suppress(ApiError):  # it is asked again

@@ -27,7 +27,9 @@ HOLDERS: dict[Role, tuple[Role, ...]] = {
     "worker": ("worker", "admin"),
     "admin": ("admin",),
 }
-_VALID = select(Token.name, Token.role, Token.expires_at).filter_by(digest=bindparam("digest"), revoked_at=None)
+_VALID = select(Token.name, Token.role, Token.expires_at, Token.run_code).filter_by(
+    digest=bindparam("digest"), revoked_at=None
+)
 
 
 class Holder(NamedTuple):
@@ -36,6 +38,7 @@ class Holder(NamedTuple):
     name: str
     role: Role
     expires_at: datetime | None
+    run_code: bool
 
     def expiry(self, grace: timedelta = timedelta()) -> str | None:
         """The news that the token has expired, if it has."""
@@ -52,8 +55,11 @@ def _digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def issue(session: Session, name: str, role: Role, secret: str, expires_at: datetime | None = None) -> Token:
+def issue(
+    session: Session, name: str, role: Role, secret: str, expires_at: datetime | None = None, run_code: bool = False
+) -> Token:
     token = Token(id=new_id("t"), name=name, role=role, digest=_digest(secret), created_at=now(), expires_at=expires_at)
+    token.run_code = run_code
     session.add(token)
     return token
 

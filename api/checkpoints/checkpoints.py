@@ -14,6 +14,7 @@ from dalsegno.spec import retention
 from dalsegno.spec.sections import Checkpoint as Policy
 from dalsegno.wire.protocol import StoredBaseline, StoredCheckpoint, StoredFile
 
+from ..code import uploads
 from ..db.tables import Alias, Attempt, Checkpoint, Garbage, Job
 from ..errors import NotFound
 from ..evaluations import run_scores
@@ -48,6 +49,10 @@ def spec_of(session: Session, checkpoint: Checkpoint) -> dict[str, Any]:
     return checkpoint.spec or session.scalars(select(Job.spec).where(Job.id == checkpoint.run_id)).one()
 
 
+def descriptor_of(session: Session, checkpoint: Checkpoint) -> dict[str, Any] | None:
+    return session.scalar(select(Job.descriptor).where(Job.id == checkpoint.run_id))
+
+
 def as_baseline(session: Session, checkpoint: Checkpoint) -> StoredBaseline:
     """With where its latest results lie, be it as a candidate or as a baseline."""
     either = or_(Job.checkpoint_id == checkpoint.id, Job.baseline_id == checkpoint.id)
@@ -56,7 +61,9 @@ def as_baseline(session: Session, checkpoint: Checkpoint) -> StoredBaseline:
         job.attempts[-1].prefix + ("" if job.checkpoint_id == checkpoint.id else "/baseline")
         for job in session.scalars(done.order_by(Job.number.desc()).limit(EARLIER_RESULTS))
     ]
-    return StoredBaseline(checkpoint=stored(checkpoint), spec=spec_of(session, checkpoint), earlier_results=results)
+    spec = spec_of(session, checkpoint)
+    code = uploads.stored(session, spec.get("code"))
+    return StoredBaseline(checkpoint=stored(checkpoint), spec=spec, code=code, earlier_results=results)
 
 
 def named_in(session: Session, field: str, ref: str) -> Checkpoint:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import posixpath
+
+from dalsegno.storage.model_folders import MANIFEST
 from dalsegno.storage.store import Store, open_store
 from dalsegno.wire.protocol import Missing, MissingReply
 
@@ -28,6 +31,11 @@ def look_for(database: Database, store: Store, attempt_id: str, message: Missing
     try:
         if store.exists(key):
             return MissingReply(file="present")
-        return MissingReply(file="lost" if any(map(store.exists, witnesses)) else "unknown")
+        if any(map(store.exists, witnesses)):
+            return MissingReply(file="lost")
+        stored = store.list(f"runs/{checkpoint.run_id}") if checkpoint.run_id else ()
+        others = [posixpath.dirname(one.key) for one in stored if one.key.endswith(f"/{MANIFEST}")]
+        newest = max(others, key=posixpath.basename, default=None)
+        return MissingReply(file="unknown", unlisted=newest and store.uri(newest))
     except PermissionError:
         return MissingReply(file="unknown")

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from dalsegno.errors import DataError, Problem, SpecError
 from dalsegno.schemas import NewCheckpoint
 from dalsegno.spec import spec_class
+from dalsegno.spec.own_code import SCRIPT, is_own_method
 from dalsegno.spec.sections import Resources
 from dalsegno.storage.locations import is_absolute, normalise
 from dalsegno.storage.model_folders import read_manifest, read_origin, release_spec
@@ -24,6 +25,10 @@ from ..jobs import jobs
 
 def inspect(body: NewCheckpoint, roots: Sequence[str] | None) -> Checkpoint:
     """Reads every file, so it runs outside any transaction."""
+    if body.method == SCRIPT or is_own_method(body.method):
+        raise SpecError(
+            Problem("method", "only a built-in method's models can be registered; name this one in init_from")
+        )
     spec_class(body.method)
     if not is_absolute(body.uri):
         raise SpecError(Problem("uri", "give an absolute path or an s3:// URI"))
@@ -36,7 +41,11 @@ def inspect(body: NewCheckpoint, roots: Sequence[str] | None) -> Checkpoint:
         raise SpecError(Problem("uri", f"{error} (as the API sees it)")) from None
     if origin.method != body.method:
         raise SpecError(Problem("method", f"'{folder.url}' holds a model of {origin.method}"))
+    if manifest and manifest.spec.get("code"):  # anyone who can write a folder could otherwise have it run
+        raise SpecError(Problem("uri", "it was trained by its own code, so it cannot be registered; use init_from"))
     spec = manifest.run_spec if manifest else release_spec(folder.url)
+    own = {"env": {}, "secrets": [], "evaluation": spec.evaluation.model_copy(update={"code": None, "scorers": []})}
+    spec = spec.model_copy(update=own)
     return Checkpoint(
         id=new_id("c"),
         step=manifest.progress.step if manifest else 0,

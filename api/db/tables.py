@@ -89,6 +89,41 @@ class Token(Base):
     created_at: Mapped[datetime] = mapped_column(default=now)
     expires_at: Mapped[datetime | None]
     revoked_at: Mapped[datetime | None]
+    run_code: Mapped[bool] = mapped_column(default=False, server_default=false())
+
+
+class Secret(Base):
+    __tablename__ = "secrets"
+    project: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    encrypted: Mapped[bytes]
+    set_by: Mapped[str]
+    set_at: Mapped[datetime]
+
+
+class Code(Base):
+    """An archive of users' code, which lies in the store."""
+
+    __tablename__ = "code"
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    size: Mapped[int]
+    commit: Mapped[str | None]
+    dirty: Mapped[bool]
+    owner: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    packages: Mapped[list[Any] | None]  # the first resolution of its requirements; None until a worker has made it
+
+
+class Build(Base):
+    """The environment of some code on one node."""
+
+    __tablename__ = "builds"
+    code: Mapped[str] = _of("code.digest", primary_key=True)
+    node: Mapped[str] = _of("nodes.name", primary_key=True)
+    is_done: Mapped[bool] = mapped_column(default=False)
+    error: Mapped[str | None]
+    asked_at: Mapped[datetime]
+    sent_at: Mapped[datetime | None]
 
 
 class Clock(Base):
@@ -115,6 +150,7 @@ class Node(Base):
     renewed: Mapped[float]  # on the clock above
     seen_at: Mapped[datetime]
     home: Mapped[str | None]  # see `protocol.Registration`
+    trainer: Mapped[str | None]  # a digest of its worker's
     notice: Mapped[str | None]  # what its worker found wrong with it
     unanswered_since: Mapped[float | None]  # when it was sent a message that it has not acted on, on the same clock
     pinged_at: Mapped[datetime | None]
@@ -141,6 +177,7 @@ class Job(Base):
     idempotency_key: Mapped[str | None]
     request: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # as it was submitted
     spec: Mapped[dict[str, Any]]
+    descriptor: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)  # of a spec that needs its own code
     resources: Mapped[dict[str, Any]]
 
     state: Mapped[State] = mapped_column(index=True)
@@ -151,6 +188,7 @@ class Job(Base):
     checked: Mapped[bool]  # a worker has found its paths
     check_key: Mapped[str | None] = mapped_column(index=True)  # jobs with the same share one check
     check_sent_at: Mapped[datetime | None]
+    awaits_build: Mapped[bool] = mapped_column(default=False, server_default=false())  # and leaves its turn to others
     created_at: Mapped[datetime]
     queued_at: Mapped[datetime]  # its place in the queue, which a fault or a preemption does not cost it
     not_before: Mapped[datetime | None]

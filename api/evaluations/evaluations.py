@@ -12,13 +12,16 @@ from sqlalchemy.orm import Session
 from dalsegno.documents import merge
 from dalsegno.errors import Problem, SpecError
 from dalsegno.schemas import NewEvaluation, Sample
-from dalsegno.spec import RunSpec, restore
+from dalsegno.spec import RunSpec
+from dalsegno.spec.descriptor import reopen
+from dalsegno.spec.own_code import SCRIPT
 from dalsegno.wire.journal import Check, Verdict, verdict_of
 
 from ..checkpoints import checkpoints
+from ..code import uploads
 from ..db.tables import Checkpoint, Job
 from ..jobs import jobs
-from ..jobs.states import move
+from ..jobs.states import move, note
 
 
 def request(session: Session, body: NewEvaluation, roots: Sequence[str] | None, owner: str, key: str | None) -> Job:
@@ -29,15 +32,29 @@ def request(session: Session, body: NewEvaluation, roots: Sequence[str] | None, 
     if checkpoint.origin or body.baseline or body.gate is not None:  # then nothing of the run's own gate applies
         changes = {"baseline": None, "gate": []} | changes
     try:
-        spec = restore(merge(checkpoints.spec_of(session, checkpoint), {"evaluation": changes}))
+        descriptor = checkpoints.descriptor_of(session, checkpoint)
+        spec = reopen(merge(checkpoints.spec_of(session, checkpoint), {"evaluation": changes}), descriptor)
+        if spec.method == SCRIPT and not spec.evaluation.entry:
+            raise SpecError(Problem("entry", "this run names no file that scores a checkpoint; give one"))
         if problems := [problem for problem in spec.problems() if problem.field.startswith("evaluation.")]:
             raise SpecError(*problems)
         jobs.refuse_outside(jobs.paths_to_check("evaluation", spec), roots)
+        uploads.require_present(session, spec)
         spec = with_resolved_baseline(session, spec)
     except SpecError as error:
         raise SpecError(*(Problem(field.removeprefix("evaluation."), text) for field, text in error.problems)) from None
-    columns = {"owner": owner, "idempotency_key": key, "request": body.model_dump()}
-    return _enqueue(session, checkpoint, spec, checked=body.data is None, **columns)
+    columns = {"owner": owner, "idempotency_key": key, "request": as_requested(body)}
+    return _enqueue(session, checkpoint, spec, checked=body.data is None and not chooses_code(body), **columns)
+
+
+def chooses_code(body: NewEvaluation) -> bool:
+    """Otherwise it runs only what the checkpoint's submitter was allowed to."""
+    return bool(body.code or body.scorers or body.entry)
+
+
+def as_requested(body: NewEvaluation) -> dict[str, Any]:
+    """Without later fields that are not given, so that an idempotency key from before them still matches."""
+    return body.model_dump(exclude={name for name in ("code", "scorers", "entry", "scores") if not getattr(body, name)})
 
 
 def with_resolved_baseline(session: Session, spec: RunSpec) -> RunSpec:
@@ -45,7 +62,9 @@ def with_resolved_baseline(session: Session, spec: RunSpec) -> RunSpec:
     if spec.evaluation.baseline is None:
         return spec
     baseline = checkpoints.named_in(session, "evaluation.baseline", spec.evaluation.baseline)
-    if (method := checkpoints.spec_of(session, baseline)["method"]) != spec.method:
+    theirs = checkpoints.spec_of(session, baseline)
+    may_be_akin = (spec.code or theirs.get("code")) and SCRIPT not in (spec.method, theirs["method"])
+    if (method := theirs["method"]) != spec.method and not may_be_akin:
         raise SpecError(
             Problem("evaluation.baseline", f"a model of {method} cannot be compared with one of {spec.method}")
         )
@@ -57,10 +76,25 @@ def follow(session: Session, run: Job, checkpoint: Checkpoint) -> None:
     when = run.spec["evaluation"]["when"]
     if when == "never" or (when == "final" and checkpoint.step != run.total_steps):
         return
+    _enqueue_automatic(session, run, checkpoint)
+
+
+def follow_end(session: Session, run: Job) -> None:
+    """A script need not say how long it is, so which checkpoint was its last is known only now."""
+    saved, run.total_steps = checkpoints.committed(session, run.id), run.total_steps or run.step
+    if run.spec["evaluation"]["when"] == "never":
+        return
+    if not saved:
+        note(session, run, "notice", "it has saved no checkpoint, so there is nothing to evaluate")
+    elif not session.scalar(select(Job.id).filter_by(checkpoint_id=saved[-1].id, automatic=True).limit(1)):
+        _enqueue_automatic(session, run, saved[-1])
+
+
+def _enqueue_automatic(session: Session, run: Job, checkpoint: Checkpoint) -> None:
     # Where checkpoints come faster than evaluations, only the newest waits.
     for older in session.scalars(select(Job).where(Job.run_id == run.id, Job.automatic, Job.state == "queued")):
         move(session, older, "cancelled", f"the checkpoint of step {checkpoint.step} took its place")
-    _enqueue(session, checkpoint, restore(run.spec), checked=True, owner=run.owner, request={}, automatic=True)
+    _enqueue(session, checkpoint, jobs.spec_of(run), checked=True, owner=run.owner, request={}, automatic=True)
 
 
 def checks(job: Job) -> list[Check]:
@@ -80,4 +114,5 @@ def _enqueue(session: Session, checkpoint: Checkpoint, spec: RunSpec, *, checked
     resources = spec.resources.model_copy(update=spec.evaluation.resources.model_dump(exclude_none=True))
     columns |= {"run_id": checkpoint.run_id, "checkpoint_id": checkpoint.id, "step": checkpoint.step}
     columns |= {"spec": spec.model_dump(mode="json"), "baseline_id": spec.evaluation.baseline}
+    columns |= {"descriptor": checkpoints.descriptor_of(session, checkpoint)}
     return jobs.enqueue(session, "evaluation", resources, checked=checked, primary_score=spec.primary_score, **columns)

@@ -12,14 +12,16 @@ from dalsegno.errors import Problem, SpecError, suggest
 from dalsegno.spec import METHODS, spec_class
 
 from ..db.tables import Job, RunScore, Series
+from ..jobs import jobs
 
 PRIMARY = "primary"  # stands for each run's own primary score
 _COLUMNS = {"created": Job.number, "name": Job.name, "state": Job.state, "method": Job.method, "step": Job.step}
 
 
 def counts_for(evaluation: Job, run: Job) -> bool:
-    """Scores on other data, or of other weights, are not the run's own."""
-    return all(evaluation.spec["evaluation"][term] == run.spec["evaluation"][term] for term in ("data", "weights"))
+    """Scores on other data, of other weights or by other code are not the run's own."""
+    ours, theirs = evaluation.spec["evaluation"], run.spec["evaluation"]
+    return all(ours.get(term) == theirs.get(term) for term in ("data", "weights", "entry", "code"))
 
 
 def take(session: Session, evaluation: Job) -> None:
@@ -29,9 +31,10 @@ def take(session: Session, evaluation: Job) -> None:
     run.scores = {name: score["value"] for name, score in evaluation.result["scores"].items()}
     run.scored_step = evaluation.step
     session.execute(delete(RunScore).where(RunScore.job_id == run.id))
+    known = jobs.spec_of(evaluation).known_scores
     for name, value in run.scores.items():
         if math.isfinite(value := float(value)):
-            about = spec_class(run.method).scores.get(name.partition("/")[0])
+            about = known.get(name.partition("/")[0])
             sort_key = -value if about and about.better == "highest" else value
             names = [name, PRIMARY] if name == run.primary_score else [name]
             session.add_all(RunScore(job_id=run.id, name=one, sort_key=sort_key) for one in names)
@@ -44,7 +47,7 @@ def in_order(session: Session, query: Select[Any], sort: str) -> Select[Any]:
     key: Any
     if name in _COLUMNS:
         key = _COLUMNS[name]
-    elif name.partition("/")[0] in scores:
+    elif name.partition("/")[0] in scores or session.scalar(select(RunScore.name).filter_by(name=name).limit(1)):
         key, query = (
             RunScore.sort_key,
             query.outerjoin(RunScore, and_(RunScore.job_id == Job.id, RunScore.name == name)),

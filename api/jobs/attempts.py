@@ -13,9 +13,10 @@ from dalsegno.wire.journal import Failed
 from dalsegno.wire.protocol import Claim, FinalReport, Launch, Order, Outcome, Sender, StoredCheckpoint
 
 from ..checkpoints import checkpoints
+from ..code import uploads
 from ..db.tables import Attempt, Checkpoint, Clock, Garbage, Hold, Job, Node, Placement, now
 from ..errors import Conflict
-from ..evaluations import run_scores
+from ..evaluations import evaluations, run_scores
 from ..scheduling.scheduler import Kind
 from .retries import conclude
 from .states import move, note
@@ -91,6 +92,10 @@ def claim(session: Session, attempt_id: str, message: Claim) -> Launch:
         checkpoint=stored(attempt.checkpoint_id),
         baseline=checkpoints.as_baseline(session, baseline) if baseline else None,
         init=init_from if not init_from or is_absolute(init_from) else stored(job.checkpoint_id) or init_from,
+        code=uploads.stored(session, job.spec.get("code")),
+        evaluation_code=uploads.stored(
+            session, job.spec["evaluation"].get("code") if job.traits.uses_baseline else None
+        ),
         step=job.step,
         fingerprint=job.data["fingerprint"] if job.data else None,
     )
@@ -175,6 +180,8 @@ def _close(session: Session, attempt: Attempt) -> None:
     move(session, job, ending.state, no_verdict or ending.reason)
     if job.state == "succeeded" and "scores" in (job.result or {}):
         run_scores.take(session, job)
+    if job.traits.trains and job.state == "succeeded":
+        evaluations.follow_end(session, job)
     checkpoints.sweep_uncommitted(session, attempt)
     prune_what_it_used(session, job)
 

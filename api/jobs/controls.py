@@ -9,12 +9,14 @@ from sqlalchemy.orm import Session
 from dalsegno.documents import merge
 from dalsegno.errors import SpecError
 from dalsegno.schemas import ENDED, Resumption, RunChanges
-from dalsegno.spec import restore
+from dalsegno.spec.descriptor import reopen
 
+from ..access import secrets
 from ..checkpoints import checkpoints
+from ..code import uploads
 from ..db.tables import Alias, Checkpoint, Garbage, Job, Tag, now
 from ..errors import Conflict, NotFound
-from . import attempts
+from . import attempts, jobs
 from .states import AT_REST, move
 
 
@@ -45,16 +47,17 @@ def resume(session: Session, job: Job, who: str, changes: Resumption) -> None:
     if job.requested == "cancel":
         raise Conflict(f"run {job.id} is being cancelled; resume it once that is done")
     if given := changes.model_dump(exclude_none=True):
-        spec = restore(merge(job.spec, given))
-        if problems := list(spec.problems()):
+        spec = reopen(merge(job.spec, given), job.descriptor)
+        if problems := list(spec.problems() if job.checked or not spec.code else ()):
             raise SpecError(*problems)
-        if job.live_attempt and not job.requested and spec != restore(job.spec):
+        if job.live_attempt and not job.requested and spec != jobs.spec_of(job):
             raise Conflict(f"run {job.id} is {job.state}; pause it before you change its {' and '.join(given)}")
         job.spec, job.resources = spec.model_dump(mode="json"), spec.resources.model_dump()
     if job.state in AT_REST:
         _require_its_start(session, job)
         move(session, job, "queued", f"resumed by {who}")
         job.error, job.failures, job.not_before, job.queued_at, job.check_sent_at = None, 0, None, now(), None
+        job.awaits_build = False
     job.requested = None  # a pause that is under way still saves, and then the run queues again
 
 
@@ -67,7 +70,11 @@ def _require_its_start(session: Session, run: Job) -> None:
             raise Conflict(f"run {run.id} has no checkpoint yet, and the one that it was forked from is gone") from None
 
 
-def edit(session: Session, run: Job, changes: RunChanges) -> None:
+def edit(session: Session, run: Job, changes: RunChanges, may_run_code: bool) -> None:
+    if run.spec.get("secrets") and changes.project not in (None, run.project):  # whose secrets it would then get
+        uploads.require_right(may_run_code, "moving a run that has secrets")
+        if problems := list(secrets.missing(session, str(changes.project), run.spec["secrets"])):
+            raise SpecError(*problems)
     given = changes.model_dump(exclude_none=True)
     run.notes = given.pop("notes", run.notes)
     run.spec = run.spec | given

@@ -11,7 +11,8 @@ from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from dalsegno.errors import Problem, SpecError
-from dalsegno.spec import RunSpec, locations, restore
+from dalsegno.spec import RunSpec, locations
+from dalsegno.spec.descriptor import reopen
 from dalsegno.spec.sections import Resources
 from dalsegno.storage.locations import outside_roots, within
 from dalsegno.wire.kinds import KINDS, JobKind
@@ -58,13 +59,19 @@ def enqueue(session: Session, kind: JobKind, resources: Resources, *, checked: b
         moved_at=moment,
         **columns,
     )
-    if not checked:
-        places = paths_to_check(kind, restore(job.spec))
+    if not checked and (code := job.spec.get("code") or job.spec["evaluation"].get("code")):
+        job.check_key = f"{code}/{job.id}"
+    elif not checked:
+        places = paths_to_check(kind, spec_of(job))
         job.check_key = hashlib.sha256(json.dumps(places, sort_keys=True).encode()).hexdigest()
     session.add(job)
     session.flush()
     note(session, job, "submitted", f"submitted by {job.owner}")
     return job
+
+
+def spec_of(job: Job) -> RunSpec:
+    return reopen(job.spec, job.descriptor)
 
 
 def paths_to_check(kind: JobKind, spec: RunSpec) -> dict[str, str]:

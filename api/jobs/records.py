@@ -80,8 +80,8 @@ class RecordWriter:
             return
         metrics.withdraw(session, job, record.step)
         job.step = attempt.first_step = attempt.last_step = record.step
-        job.total_steps, job.parameters = record.total_steps, record.parameters
-        job.trainable_parameters = record.trainable_parameters
+        job.total_steps, job.parameters = record.total_steps or None, record.parameters or None
+        job.trainable_parameters = record.trainable_parameters or None
         if record.data:
             job.data = record.data.model_dump()
             if record.data.skipped and not attempt.checkpoint_id:

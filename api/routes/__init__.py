@@ -4,12 +4,14 @@ from . import (
     about,
     checkpoints,
     cluster,
+    code,
     evaluations,
     insights,
     jobs,
     metrics,
     preparations,
     runs,
+    secrets,
     stream,
     sweeps,
     tokens,
@@ -20,5 +22,5 @@ from . import (
 # A request is tried against each route in turn, so the busiest come first.
 SUBJECTS = (
     *(workers, runs, metrics, jobs, about, sweeps, stream, insights, checkpoints, evaluations, preparations),
-    *(cluster, tokens, webhooks),
+    *(cluster, code, secrets, tokens, webhooks),
 )

@@ -14,11 +14,12 @@ from sqlalchemy import select
 from dalsegno import schemas
 from dalsegno.errors import suggest
 from dalsegno.spec import METHODS, spec_class
+from dalsegno.spec.descriptor import Descriptor
 
-from ..access import auth
 from ..db.tables import Clock
 from ..errors import NotFound
-from .inputs import ADMIN, VIEWER, Secret, TheService
+from . import views
+from .inputs import ADMIN, VIEWER, MayRunCode, TheService
 from .lanes import LaneRoute, lane
 
 router = APIRouter(tags=["about"], route_class=LaneRoute)
@@ -66,10 +67,9 @@ def list_chores(service: TheService) -> schemas.Page[schemas.ChoreHealth]:
     return schemas.Page(items=[chore.health for chore in service.chores])
 
 
-@router.get("/me")
-def get_caller(service: TheService, secret: Secret) -> schemas.Caller:
-    with service.database.reading() as session:
-        return auth.authorize(session, secret, "viewer")
+@router.get("/me", dependencies=[VIEWER])
+def get_caller(request: Request, may_run_code: MayRunCode) -> schemas.Caller:
+    return schemas.Caller(name=request.state.caller.name, role=request.state.caller.role, run_code=may_run_code)
 
 
 @router.get("/methods", dependencies=[VIEWER])
@@ -82,6 +82,6 @@ def get_method(name: str) -> schemas.Method:
     if name not in METHODS:
         raise NotFound(f"there is no method '{name}'; {suggest(name, METHODS)}")
     kind = spec_class(name)
-    scores = {score: about._asdict() for score, about in kind.scores.items()}
-    about = {"name": name, "summary": kind.summary, "schema": kind.model_json_schema()}
-    return schemas.Method.model_validate(about | {"presets": kind.presets, "scores": scores})
+    return views.method(
+        name, Descriptor(summary=kind.summary, json_schema=kind.model_json_schema(), scores=kind.scores), kind.presets
+    )

@@ -9,13 +9,14 @@ from sqlalchemy.orm import selectinload
 
 from dalsegno import schemas
 
+from ..code import uploads
 from ..db.tables import Attempt, Job
 from ..errors import NotFound
 from ..evaluations import evaluations
 from ..jobs import jobs
 from . import views
 from .downloads import Range, download
-from .inputs import VIEWER, IdempotencyKey, Member, Paging, TheService
+from .inputs import VIEWER, IdempotencyKey, MayRunCode, Member, Paging, TheService
 from .lanes import LaneRoute, lane
 
 router = APIRouter(prefix="/evaluations", tags=["evaluations"], dependencies=[VIEWER], route_class=LaneRoute)
@@ -25,12 +26,15 @@ router = APIRouter(prefix="/evaluations", tags=["evaluations"], dependencies=[VI
 def request_evaluation(
     service: TheService,
     owner: Member,
+    may_run_code: MayRunCode,
     body: schemas.NewEvaluation,
     response: Response,
     idempotency_key: IdempotencyKey = None,
 ) -> schemas.Evaluation:
+    if evaluations.chooses_code(body):
+        uploads.require_right(may_run_code, "an evaluation with code of its own")
     with service.deciding() as session:
-        if job := jobs.repeated(session, "evaluation", owner, idempotency_key, body.model_dump()):
+        if job := jobs.repeated(session, "evaluation", owner, idempotency_key, evaluations.as_requested(body)):
             response.status_code = 200
         return views.evaluation(
             job or evaluations.request(session, body, service.settings.data_roots, owner, idempotency_key)

@@ -35,6 +35,10 @@ async def _service(request: Request) -> Service:
 TheService = Annotated[Service, Depends(_service)]
 
 
+async def raw_body(request: Request) -> bytes:
+    return await request.body()
+
+
 async def _secret(request: Request) -> str | None:
     """A browser sends the cookie with any page's request, but lets only our own pages add a header to it."""
     scheme, secret = get_authorization_scheme_param(request.headers.get("authorization"))
@@ -73,6 +77,15 @@ VIEWER, MEMBER = Depends(_Holder("viewer")), Depends(_Holder("member"))
 WORKER, ADMIN = Depends(_Holder("worker")), Depends(_Holder("admin"))
 Member = Annotated[str, MEMBER]
 Admin = Annotated[str, ADMIN]
+
+
+async def _may_run_code(request: Request) -> bool:
+    """Ask for a role before this."""
+    holder = request.state.caller
+    return holder.role in auth.HOLDERS["member"] and (holder.run_code or request.app.state.service.is_personal)
+
+
+MayRunCode = Annotated[bool, Depends(_may_run_code)]
 StepInPath = Annotated[int, Path(ge=0, le=2**53)]
 Bounded = Annotated[int | None, Query(ge=0, le=2**53)]
 IdempotencyKey = Annotated[str | None, Header(max_length=255, description="Repeating it gives the same result.")]

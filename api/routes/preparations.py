@@ -10,7 +10,7 @@ from dalsegno import documents, schemas
 from ..db.tables import Job
 from ..runs import submissions
 from . import views
-from .inputs import VIEWER, Member, Paging, TheService
+from .inputs import VIEWER, MayRunCode, Member, Paging, TheService
 from .lanes import LaneRoute, lane
 
 router = APIRouter(prefix="/preparations", tags=["preparations"], dependencies=[VIEWER], route_class=LaneRoute)
@@ -18,10 +18,12 @@ router = APIRouter(prefix="/preparations", tags=["preparations"], dependencies=[
 
 @router.post("", status_code=201)
 @lane("submissions")
-def request_preparation(service: TheService, owner: Member, body: schemas.NewPreparation) -> schemas.Preparation:
+def request_preparation(
+    service: TheService, owner: Member, may_run_code: MayRunCode, body: schemas.NewPreparation
+) -> schemas.Preparation:
     document = documents.plain(body.spec)
     submissions.refuse_if_large(submissions.size_of(document), "spec")
-    submission = submissions.check_spec(service.database, document, service.settings.data_roots)
+    submission = submissions.check_spec(service.database, document, service.settings.data_roots, may_run_code)
     with service.deciding() as session:
         return views.preparation(submissions.create_preparation(session, body, submission, owner))
 

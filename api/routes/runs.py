@@ -11,14 +11,16 @@ from sqlalchemy import or_, select
 
 from dalsegno import documents, schemas
 from dalsegno.errors import DalSegnoError, Problem, SpecError
+from dalsegno.spec.descriptor import Descriptor, describe, needs_its_code
 
 from ..db.tables import Job, Tag
 from ..evaluations import run_scores
 from ..jobs import controls, jobs
+from ..jobs.states import note
 from ..runs import rows, submissions
 from ..runs.submissions import MAX_SPEC
 from . import views
-from .inputs import MEMBER, VIEWER, IdempotencyKey, Member, Paging, TheService
+from .inputs import MEMBER, VIEWER, IdempotencyKey, MayRunCode, Member, Paging, TheService
 from .lanes import LaneRoute, lane
 from .replies import streamed
 
@@ -54,6 +56,7 @@ def _document(body: bytes) -> Any:
 def submit_run(
     service: TheService,
     owner: Member,
+    may_run_code: MayRunCode,
     body: Annotated[bytes, Depends(_spec_bytes)],
     response: Response,
     dry_run: bool = False,
@@ -63,7 +66,7 @@ def submit_run(
     with service.database.reading() as session:
         if not dry_run and (job := jobs.repeated(session, "run", owner, idempotency_key, document)):
             return views.run(job)
-    submission = submissions.check_spec(service.database, document, service.settings.data_roots)
+    submission = submissions.check_spec(service.database, document, service.settings.data_roots, may_run_code)
     if dry_run:
         return submission.dry_run()
     with service.deciding() as session:
@@ -115,10 +118,33 @@ def cancel_tagged_runs(service: TheService, who: Member, body: schemas.Tagged) -
 
 
 @router.patch("/{run_id}", dependencies=[MEMBER])
-def edit_run(service: TheService, run_id: str, body: schemas.RunChanges) -> schemas.Run:
+def edit_run(service: TheService, may_run_code: MayRunCode, run_id: str, body: schemas.RunChanges) -> schemas.Run:
     with service.database.deciding() as session:
-        controls.edit(session, job := jobs.find(session, "run", run_id), body)
+        controls.edit(session, job := jobs.find(session, "run", run_id), body, may_run_code)
         return views.run(job)
+
+
+@router.post("/{run_id}/rerun", status_code=201)
+@lane("submissions")
+def rerun(service: TheService, owner: Member, may_run_code: MayRunCode, run_id: str) -> schemas.Run:
+    """A new run of the same resolved spec, and so of the same code and packages."""
+    with service.database.reading() as session:
+        run = jobs.find(session, "run", run_id)
+        document = run.spec if run.checked else run.request
+    submission = submissions.check_spec(service.database, document, service.settings.data_roots, may_run_code)
+    with service.deciding() as session:
+        job = submissions.create(session, document, submission, owner, None)
+        note(session, job, "notice", f"a rerun of {run_id}")
+        return views.run(job)
+
+
+@router.get("/{run_id}/method")
+def get_run_method(service: TheService, run_id: str) -> schemas.Method:
+    """Its options and scores, be it a built-in or the run's own."""
+    with service.database.reading() as session:
+        spec = jobs.spec_of(run := jobs.find(session, "run", run_id))
+        descriptor = Descriptor(**run.descriptor or {}) if needs_its_code(run.spec) else describe(spec)
+    return views.method(spec.method, descriptor.model_copy(update={"scores": spec.known_scores}), {})
 
 
 @router.post("/{run_id}/pause")

@@ -8,7 +8,7 @@ from dalsegno import documents, schemas
 
 from ..runs import sweeps
 from . import views
-from .inputs import IdempotencyKey, Member, TheService
+from .inputs import IdempotencyKey, MayRunCode, Member, TheService
 from .lanes import LaneRoute, lane
 
 router = APIRouter(tags=["runs"], route_class=LaneRoute)
@@ -19,6 +19,7 @@ router = APIRouter(tags=["runs"], route_class=LaneRoute)
 def submit_sweep(
     service: TheService,
     owner: Member,
+    may_run_code: MayRunCode,
     body: schemas.NewSweep,
     response: Response,
     dry_run: bool = False,
@@ -28,7 +29,7 @@ def submit_sweep(
     documents.plain(body.model_dump())
     response.status_code, tag = 200, sweeps.tag_for(body, owner, idempotency_key)
     specs = sweeps.expand(body, tag)
-    checked = sweeps.check_specs(service.database, specs, service.settings.data_roots)
+    checked = sweeps.check_specs(service.database, specs, service.settings.data_roots, may_run_code)
     if dry_run:
         return schemas.DrySweep(runs=[one.dry_run() for one in checked])
     with service.deciding() as session:

@@ -25,10 +25,12 @@ LONGEST = timedelta(days=36_525)
 def create_token(service: TheService, body: schemas.NewToken) -> schemas.IssuedToken:
     if body.expires_at and not now() < body.expires_at < now() + LONGEST:
         raise SpecError(Problem("expires_at", "it should lie in the future, and within a hundred years"))
+    if body.run_code and body.role not in auth.HOLDERS["member"]:
+        raise SpecError(Problem("run_code", f"a {body.role} cannot submit; choose the role member or admin"))
     secret, expiry = auth.new_secret(), body.expires_at and body.expires_at.astimezone(UTC)
     with service.database.deciding() as session:
         return schemas.IssuedToken.model_validate(
-            vars(auth.issue(session, body.name, body.role, secret, expiry)) | {"token": secret}
+            vars(auth.issue(session, body.name, body.role, secret, expiry, body.run_code)) | {"token": secret}
         )
 
 

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from sqlalchemy.orm import Session
 
 from dalsegno import schemas
+from dalsegno.spec.descriptor import Descriptor
 from dalsegno.storage.store import Store
 from dalsegno.wire.kinds import JobKind
 
@@ -101,7 +102,7 @@ def evaluation(job: tables.Job) -> schemas.Evaluation:
             "verdict": evaluations.verdict(job),
             "checks": evaluations.checks(job),
             "step": job.step,
-            "weights": job.spec["evaluation"]["weights"],
+            "weights": job.spec["evaluation"].get("weights", "raw"),
             "primary": job.primary_score,
             "scores": _result(job).get("scores", {}),
             "samples": evaluations.samples(job),
@@ -176,8 +177,18 @@ def node(row: tables.Node, holders: dict[tuple[str, str, int], str]) -> schemas.
             for index in range(count)
         ],
         seen_at=row.seen_at,
-        problems=[*filter(None, [row.notice]), *[f"it {UNREACHABLE}"] * row.is_unreachable],
+        trainer=row.trainer,
+        problems=[
+            *filter(None, [row.notice]),
+            *[f"it {UNREACHABLE}"] * (row.is_unreachable and row.state != "offline"),
+        ],
     )
+
+
+def method(name: str, descriptor: Descriptor, presets: dict[str, dict[str, Any]]) -> schemas.Method:
+    scores = {score: about._asdict() for score, about in descriptor.scores.items()}
+    about = {"name": name, "summary": descriptor.summary, "schema": descriptor.json_schema}
+    return schemas.Method.model_validate(about | {"presets": presets, "scores": scores})
 
 
 def log_line(row: tables.LogLine) -> schemas.LogLine:

@@ -6,14 +6,14 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dalsegno.spec import restore
 from dalsegno.wire import protocol
 
 from ..checkpoints import missing_files
+from ..code import builds, uploads
 from ..db.tables import Job
 from ..errors import Conflict, Unauthorized
-from ..jobs import attempts, ingest, jobs
-from ..runs import outputs, submissions
+from ..jobs import attempts, ingest
+from ..runs import checks, outputs
 from ..scheduling import dispatch, leases
 from .inputs import WORKER, TheService
 from .lanes import LaneRoute, lane
@@ -29,7 +29,9 @@ def register(service: TheService, request: Request, message: protocol.Registrati
         raise Unauthorized(expiry)
     with service.deciding() as session:
         leases.register(session, message)
-    return protocol.RegistrationReply.model_validate(vars(service.settings))
+    return protocol.RegistrationReply.model_validate(
+        vars(service.settings) | {"has_embedded_broker": service.settings.broker_url.startswith("sqla+")}
+    )
 
 
 @router.post("/heartbeat")
@@ -39,6 +41,8 @@ def heartbeat(service: TheService, request: Request, message: protocol.Heartbeat
         message.state = "leaving"
     with service.deciding() if message.gone else service.database.recording() as session:
         reply = leases.heartbeat(session, message)
+        if expiry:
+            leases.dismiss(session, message.node, expiry.replace("this token", "its token"))
         reply.profiles, reply.leave = outputs.wanted_profiles(session, message.supervising), expiry
         return encoded(reply)
 
@@ -61,8 +65,7 @@ def _unchecked(session: Session, job_id: str) -> Job:
 @lane("workers")
 def claim_check(service: TheService, job_id: str) -> protocol.CheckRequest:
     with service.database.reading() as session:
-        job = _unchecked(session, job_id)
-        return protocol.CheckRequest(locations=jobs.paths_to_check(job.kind, restore(job.spec)))
+        return checks.request_for(session, _unchecked(session, job_id))
 
 
 @router.post("/checks/{job_id}", status_code=204)
@@ -70,7 +73,22 @@ def claim_check(service: TheService, job_id: str) -> protocol.CheckRequest:
 def report_check(service: TheService, job_id: str, message: protocol.CheckResult) -> None:
     with service.deciding() as session:
         dispatch.acknowledge(session, message)
-        submissions.take_check(session, _unchecked(session, job_id), message)
+        checks.take_result(session, _unchecked(session, job_id), message)
+
+
+@router.post("/builds/{digest}/claim")
+@lane("workers")
+def claim_build(service: TheService, digest: str) -> protocol.StoredCode:
+    with service.database.reading() as session:
+        return protocol.StoredCode(digest=digest, packages=uploads.find(session, digest).packages)
+
+
+@router.post("/builds/{digest}", status_code=204)
+@lane("workers")
+def report_build(service: TheService, digest: str, message: protocol.BuildResult) -> None:
+    with service.deciding() as session:
+        dispatch.acknowledge(session, message)
+        builds.take_result(session, uploads.find(session, digest).digest, message.node, message.error)
 
 
 @router.post("/attempts/{attempt_id}/claim")
@@ -78,7 +96,13 @@ def report_check(service: TheService, job_id: str, message: protocol.CheckResult
 def claim(service: TheService, attempt_id: str, message: protocol.Claim) -> protocol.Launch:
     with service.database.deciding() as session:
         dispatch.acknowledge(session, message)
-        return attempts.claim(session, attempt_id, message)
+        launch = attempts.claim(session, attempt_id, message)
+        if names := launch.spec.get("secrets"):
+            try:
+                launch.secrets = service.vault.reveal(session, launch.spec["project"], names)
+            except Conflict as error:
+                launch.obstacle = str(error)
+        return launch
 
 
 @router.post("/attempts/{attempt_id}/journal")

@@ -6,6 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dalsegno.errors import Problem, SpecError
+from dalsegno.spec.own_code import SCRIPT
 from dalsegno.spec.sections import Resources
 
 from ..checkpoints import checkpoints
@@ -20,11 +21,19 @@ def request(session: Session, run: Job, step: int, owner: str) -> Job:
         if parent is None:
             raise Conflict(f"step {step} was taken by the run that {run.id} was forked from, which is not here")
         run = parent
+    if run.method == SCRIPT:
+        raise Conflict(f"run {run.id} is a script, which alone knows its examples")
     if run.data is None:
         raise Conflict(f"run {run.id} has not read its data yet")
     if run.total_steps and step > run.total_steps:
         raise SpecError(Problem("step", f"run {run.id} has {run.total_steps} steps"))
-    columns = {"run_id": run.id, "spec": run.spec, "step": step, "data": {"fingerprint": run.data["fingerprint"]}}
+    columns = {
+        "run_id": run.id,
+        "spec": run.spec,
+        "descriptor": run.descriptor,
+        "step": step,
+        "data": {"fingerprint": run.data["fingerprint"]},
+    }
     checkpoint_id = checkpoints.resume_point(session, run) or run.checkpoint_id
     resources = Resources(device="cpu", max_retries=1)
     return jobs.enqueue(

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from dalsegno import schemas
 from dalsegno.documents import storable
+from dalsegno.spec.own_code import SCRIPT
 from dalsegno.wire.journal import ProfileRequest, Rendered
 from dalsegno.wire.protocol import UploadedFiles
 
@@ -64,6 +65,8 @@ def sample_sets(session: Session, run: Job) -> list[schemas.SampleSet]:
 
 def request_profile(session: Session, run: Job, steps: int, who: str) -> Profile:
     attempt = run.live_attempt
+    if run.method == SCRIPT:
+        raise Conflict(f"run {run.id} is a script; use torch.profiler in it")
     if attempt is None or run.state not in ("starting", "running") or attempt.order:
         raise Conflict(f"run {run.id} is {'stopping' if attempt else run.state}; only a live run can be profiled")
     if earlier := wanted_profiles(session, [attempt.id]).get(attempt.id):

@@ -7,29 +7,33 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
-from sqlalchemy import and_, or_, select, update
 from sqlalchemy.orm import Session
 
 from dalsegno.documents import merge
 from dalsegno.errors import DataError, Problem, SpecError
-from dalsegno.schemas import DryRun, Error, ForkPoint, Join, NewPreparation
-from dalsegno.spec import Origin, Parent, Resolved, rates_at_join, resolve, resolve_fork, restore
+from dalsegno.schemas import DryRun, ForkPoint, Join, NewPreparation
+from dalsegno.spec import Origin, Parent, Resolved, rates_at_join, resolve, resolve_fork
+from dalsegno.spec.descriptor import Described, needs_its_code, provisional
+from dalsegno.spec.forks import fork_name
+from dalsegno.spec.own_code import SCRIPT, is_own_method
+from dalsegno.spec.resolution import without_empty_sections
 from dalsegno.storage.locations import is_absolute
 from dalsegno.storage.model_folders import origin_of, read_origin, read_parent
 from dalsegno.storage.store import StoreUnavailable, open_store
-from dalsegno.wire.protocol import CheckResult
 
 from ..checkpoints import checkpoints
+from ..code import uploads
 from ..db.database import Database
-from ..db.tables import Job, Tag
+from ..db.tables import Checkpoint, Job, Tag
 from ..errors import NotFound
 from ..evaluations import evaluations
 from ..jobs import jobs
-from ..jobs.states import move, note
+from ..jobs.states import note
 from ..metrics import metrics
 from . import sizing
 
 MAX_SPEC = 256 << 10  # bytes
+UNRESOLVED = "code: only a worker imports it, so its own options, presets and defaults are not checked or shown here"
 
 
 def refuse_if_large(size: int, field: str) -> None:
@@ -49,24 +53,28 @@ class Submission(NamedTuple):
 
     def dry_run(self) -> DryRun:
         spec, join = self.resolved.spec, None
-        if self.parent:
+        if self.parent and not spec.code:
             before, after = rates_at_join(spec, self.parent)
             join = Join(step=self.parent.step, lr_before=before, lr_after=after)
         return DryRun(
             spec=spec.model_dump(mode="json"),
-            warnings=list(map(str, self.resolved.warnings)),
+            warnings=[*map(str, self.resolved.warnings), *[UNRESOLVED] * isinstance(spec, Described)],
             parameters=spec.parameter_count(),
-            global_batch=spec.train.micro_batches * spec.train.micro_batch_size,
+            global_batch=0 if spec.code else spec.train.micro_batches * spec.train.micro_batch_size,
             memory_gb=self.memory_gb,
             join=join,
         )
 
 
-def check_spec(database: Database, document: Any, roots: Sequence[str] | None) -> Submission:
+def check_spec(
+    database: Database, document: Any, roots: Sequence[str] | None, may_run_code: bool = False
+) -> Submission:
     """Resolve and check a spec. It may read a folder, so it runs outside any transaction."""
     is_fork = isinstance(document, dict) and document.get("fork_from") is not None
     submission = _check_fork(database, document) if is_fork else _check_new(database, document, roots)
     spec, warnings = submission.resolved
+    if spec.runs_own_code:
+        uploads.require_right(may_run_code, "a spec with code, env or secrets")
     jobs.refuse_outside(jobs.paths_to_check("run", spec), roots)
     with database.reading() as session:
         memory_gb, shortages = sizing.estimate_memory(session, spec)
@@ -88,6 +96,11 @@ def _check_new(database: Database, document: Any, roots: Sequence[str] | None) -
             document = {**document, "init_from": parent_id}
     except (NotFound, DataError) as error:
         raise SpecError(Problem("init_from", str(error))) from None
+    method = document.get("method") if isinstance(document, dict) else None
+    if (method == SCRIPT or is_own_method(method)) and not document.get("code"):
+        raise SpecError(Problem("code", "say which folder holds it, as in `code: .`"))
+    if isinstance(document, dict) and method and needs_its_code(document):
+        return Submission(Resolved(provisional(document), []), parent_id)
     return Submission(resolve(document, origin), parent_id)
 
 
@@ -96,16 +109,24 @@ def _check_fork(database: Database, document: dict[str, Any]) -> Submission:
         raise SpecError(Problem("fork_from", "give a checkpoint reference; `dalsegno register` makes one of a folder"))
     with database.reading() as session:
         checkpoint = checkpoints.named_in(session, "fork_from", ref)
-        run = jobs.find(session, "run", checkpoint.run_id) if checkpoint.run_id else None
+        parent = parent_in_service(session, checkpoint)
     try:
-        parent = (
-            Parent(restore(run.spec), checkpoint.step, run.total_steps or 0)
-            if run
-            else read_parent(str(checkpoint.origin))
-        )
+        parent = parent or read_parent(str(checkpoint.origin))
     except (DataError, OSError) as error:
         raise SpecError(Problem("fork_from", str(error))) from None
-    return Submission(resolve_fork({**document, "fork_from": checkpoint.id}, parent), checkpoint.id, parent)
+    document = {**document, "fork_from": checkpoint.id}
+    whole = merge(
+        parent.spec.model_dump(mode="json"), {"name": fork_name(parent.spec)}, without_empty_sections(document)
+    )
+    if needs_its_code(whole):
+        return Submission(Resolved(provisional(whole), []), checkpoint.id, parent)
+    return Submission(resolve_fork(document, parent), checkpoint.id, parent)
+
+
+def parent_in_service(session: Session, checkpoint: Checkpoint) -> Parent | None:
+    """None for a registered checkpoint."""
+    run = jobs.find(session, "run", checkpoint.run_id) if checkpoint.run_id else None
+    return Parent(jobs.spec_of(run), checkpoint.step, run.total_steps or 0) if run else None
 
 
 def _origin_if_visible(location: str) -> Origin | None:
@@ -118,10 +139,11 @@ def _origin_if_visible(location: str) -> Origin | None:
 
 def create(session: Session, document: dict[str, Any], submission: Submission, owner: str, key: str | None) -> Job:
     spec = submission.resolved.spec
+    uploads.require_present(session, spec)
     # Either may have been deleted since it was checked.
     parent, _ = (ref and checkpoints.find(session, ref) for ref in (submission.parent_id, spec.evaluation.baseline))
     columns = {"owner": owner, "idempotency_key": key, "request": document, "checkpoint_id": submission.parent_id}
-    job = jobs.enqueue(session, "run", spec.resources, checked=False, **columns, **_columns(submission.resolved))
+    job = jobs.enqueue(session, "run", spec.resources, checked=False, **columns, **columns_of(submission.resolved))
     session.add_all(Tag(job_id=job.id, tag=tag) for tag in set(spec.tags))
     if parent and submission.parent:
         job.step = parent.step
@@ -135,15 +157,18 @@ def create(session: Session, document: dict[str, Any], submission: Submission, o
 def create_preparation(session: Session, body: NewPreparation, submission: Submission, owner: str) -> Job:
     """It takes whatever devices are free, and gives way to any run of its spec's priority."""
     spec = submission.resolved.spec
+    uploads.require_present(session, spec)
+    if spec.method == SCRIPT:
+        raise SpecError(Problem("method", "a script reads its own data, so there is nothing to prepare"))
     if spec.fork_from:
         raise SpecError(Problem("fork_from", "a fork has its parent's data, so there is nothing to prepare"))
     shape = body.model_dump(exclude={"spec"}, exclude_none=True) | {"priority": spec.resources.priority - 1}
-    columns = _columns(submission.resolved) | {"request": body.spec, "checkpoint_id": submission.parent_id}
+    columns = columns_of(submission.resolved) | {"request": body.spec, "checkpoint_id": submission.parent_id}
     resources = spec.resources.model_copy(update=shape)
     return jobs.enqueue(session, "preparation", resources, checked=False, owner=owner, **columns)
 
 
-def _columns(resolved: Resolved) -> dict[str, Any]:
+def columns_of(resolved: Resolved) -> dict[str, Any]:
     spec = resolved.spec
     return {
         "spec": spec.model_dump(mode="json"),
@@ -156,33 +181,3 @@ def _columns(resolved: Resolved) -> dict[str, Any]:
         "total_steps": spec.train.steps,
         "parameters": spec.parameter_count(),
     }
-
-
-def take_check(session: Session, job: Job, result: CheckResult) -> None:
-    """It also holds for the jobs with the same paths that were waiting when it was sent."""
-    alike = and_(Job.check_key.is_not(None), Job.check_key == job.check_key, Job.check_sent_at.is_not(None))
-    waiting = and_(Job.state == "queued", ~Job.checked, or_(Job.id == job.id, alike))
-    if result.problems or result.origin:
-        for one in session.scalars(select(Job).where(waiting)).all():
-            _settle_check(session, one, result)
-    else:
-        session.execute(update(Job).where(waiting).values(checked=True, reason=jobs.UNSCHEDULED))
-
-
-def _settle_check(session: Session, job: Job, result: CheckResult) -> None:
-    problems = [Problem(one.field, f"{one.message} (seen from node {result.node})") for one in result.problems]
-    if result.origin and not problems:
-        settled = {field: job.spec[field] for field in ("name", "project", "tags", "resources")}
-        settled["evaluation"] = {"baseline": job.baseline_id}
-        try:
-            resolved = resolve(merge(job.request, settled), Origin(*result.origin))
-        except SpecError as error:
-            problems = list(error.problems)
-        else:
-            for column, value in _columns(resolved).items():
-                setattr(job, column, value)
-    if problems:
-        move(session, job, "failed", "; ".join(map(str, problems)))
-        job.error = Error(message=str(job.reason)).model_dump()
-    else:
-        job.checked, job.reason = True, jobs.UNSCHEDULED

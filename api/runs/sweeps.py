@@ -54,11 +54,13 @@ def expand(body: NewSweep, tag: str) -> list[dict[str, Any]]:
     return specs
 
 
-def check_specs(database: Database, specs: list[dict[str, Any]], roots: Sequence[str] | None) -> list[Submission]:
+def check_specs(
+    database: Database, specs: list[dict[str, Any]], roots: Sequence[str] | None, may_run_code: bool
+) -> list[Submission]:
     checked = []
     for spec in specs:
         try:
-            checked.append(submissions.check_spec(database, spec, roots))
+            checked.append(submissions.check_spec(database, spec, roots, may_run_code))
         except SpecError as error:
             which = f"(in '{spec.get('name')}'; no run of the sweep was queued)"
             raise SpecError(*(Problem(field, f"{message} {which}") for field, message in error.problems)) from None

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from sqlalchemy import ColumnElement, create_engine, func, inspect, or_, select, text, update
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from dalsegno.wire.protocol import CHECK_TASK, LAUNCH_TASK, PING_TASK, Sender
+from dalsegno.wire.protocol import BUILD_TASK, CHECK_TASK, LAUNCH_TASK, PING_TASK, Sender
 
-from ..db.tables import Job, Node, Placement
+from ..db.tables import Build, Job, Node, Placement
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -25,12 +25,12 @@ CHECKS_AT_ONCE = 16  # that are unanswered; more would only stand in the way of 
 class Message(NamedTuple):
     task: str
     node: str
-    subject: str  # an attempt's or a job's id
+    subject: str  # an attempt's or a job's id, or the digest of some code
 
 
 def due_messages(session: Session, moment: datetime, uptime: float) -> list[Message]:
     """What nobody has claimed, unless it was only just sent."""
-    messages = [*_launches(session, moment, uptime), *_checks(session, moment)]
+    messages = [*_launches(session, moment, uptime), *_builds(session, moment), *_checks(session, moment)]
     if nodes := {message.node for message in messages}:
         answering = update(Node).where(Node.name.in_(nodes), Node.unanswered_since.is_(None))
         session.execute(answering.values(unanswered_since=uptime, pinged_at=moment))
@@ -55,6 +55,13 @@ def _launches(session: Session, moment: datetime, uptime: float) -> Iterator[Mes
         yield Message(LAUNCH_TASK, placement.node, placement.attempt_id)
 
 
+def _builds(session: Session, moment: datetime) -> Iterator[Message]:
+    asked = select(Build).where(~Build.is_done, Build.error.is_(None))
+    for build in session.scalars(asked.where(_is_due(Build.sent_at, moment))).all():
+        build.sent_at = moment
+        yield Message(BUILD_TASK, build.node, build.code)
+
+
 def _checks(session: Session, moment: datetime) -> Iterator[Message]:
     """One for all the jobs that have the same paths. Those that were never sent go first, in the queue's order."""
     key = func.coalesce(Job.check_key, Job.id)
@@ -69,7 +76,9 @@ def _checks(session: Session, moment: datetime) -> Iterator[Message]:
     under_way = session.scalars(select(func.count(key.distinct())).where(unchecked, ~is_due)).one()
     for shared, job_id in due[: max(CHECKS_AT_ONCE - under_way, 1)] if nodes else []:
         session.execute(update(Job).where(unchecked, key == shared).values(check_sent_at=moment))
-        yield Message(CHECK_TASK, random.choice(nodes).name, job_id)
+        # The same code goes to the same node, or each repeat would have one more build its environment.
+        choice = random.Random(shared.partition("/")[0] if "/" in shared else None).choice
+        yield Message(CHECK_TASK, choice(sorted(node.name for node in nodes)), job_id)
 
 
 def _pings(session: Session, moment: datetime) -> Iterator[Message]:

@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session, joinedload
 import dalsegno
 from dalsegno.wire.protocol import Heartbeat, Orders, Registration
 
+from ..code import builds
 from ..db.tables import Clock, Node, Placement, now
 from ..errors import Conflict, NotFound, Unavailable
 from ..jobs import attempts
@@ -58,15 +59,22 @@ def expire(session: Session, uptime: float, lease_seconds: float) -> None:
             node.state = "offline"
         else:
             node.is_unreachable = True
+    builds.forget_absent(session)
     open_placements = select(Placement, Node).join(Node, Node.name == Placement.node)
     open_placements = open_placements.where(~Placement.released, Placement.outcome.is_(None))
     is_hopeless = Placement.boot.is_(None) & ((Node.state != "ready") | Node.is_unreachable)
     for placement, node in session.execute(open_placements.where((Placement.renewed < deadline) | is_hopeless)).all():
         with isolated(session, placement.attempt.job_id):
             if placement.outcome is None and placement.boot:
-                attempts.lose(session, placement, f"node {node.name} was silent for {lease_seconds:g} s")
+                attempts.lose(session, placement, _why_lost(node, lease_seconds))
             elif placement.outcome is None:
                 attempts.order(session, placement.attempt, "stop", _why_unclaimed(node, lease_seconds))
+
+
+def _why_lost(node: Node, lease_seconds: float) -> str:
+    if node.state != "offline":
+        return f"node {node.name} no longer runs this attempt, as when the database has been restored from a backup"
+    return f"node {node.name} was silent for {lease_seconds:g} s"
 
 
 def _why_unclaimed(node: Node, lease_seconds: float) -> str:
@@ -87,11 +95,12 @@ def register(session: Session, message: Registration) -> None:
             f"the name '{node.name}' belongs to a live worker at {node.address}. This one waits until that is gone; "
             "to run both, give it another --name."
         )
-    for column in ("boot", "home", "address", "slots", "gpus", "gpu_model", "gpu_gb", "memory_gb", "notice"):
+    for column in ("boot", "home", "address", "slots", "gpus", "gpu_model", "gpu_gb", "memory_gb", "notice", "trainer"):
         setattr(node, column, getattr(message, column))
     node.state, node.renewed, node.seen_at = "ready", session.get_one(Clock, 1).uptime, now()
     node.unanswered_since, node.pinged_at, node.is_unreachable = node.renewed, None, False
     session.add(node)
+    builds.forget_node(session, node.name)
     for placement in _held(session, node.name):
         why = f"the worker of node {node.name} restarted"
         with isolated(session, placement.attempt.job_id):
@@ -145,6 +154,14 @@ def drain(session: Session, node: Node, who: str) -> None:
         can_go_on = traits.devices != "none" and not traits.is_brief
         if placement.outcome is None and placement.attempt.order is None and can_go_on:
             attempts.order(session, placement.attempt, "stop", f"node {node.name} was drained by {who}")
+
+
+def dismiss(session: Session, node_name: str, why: str) -> None:
+    """Its worker has been told to leave. This is for those who wonder why."""
+    node = session.get_one(Node, node_name)
+    node.notice = f"its worker had to leave, since {why}"
+    for placement in _held(session, node_name):
+        placement.attempt.order_reason = placement.attempt.order_reason or f"node {node_name}: {node.notice}"
 
 
 def forget(session: Session, node: Node) -> None:

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from dalsegno.wire.kinds import KINDS
 
+from ..code import builds
 from ..db.tables import Attempt, Hold, Job, Node, Placement
 from ..jobs import attempts
 from ..jobs.jobs import UNCHECKED
@@ -23,7 +24,7 @@ from .scheduler import Kind, Machine, Running, Waiting, queue_order, schedule, w
 def place(session: Session, moment: datetime) -> None:
     is_due = or_(Job.not_before.is_(None), Job.not_before <= moment)
     columns = select(Job.number, Job.id, Job.kind, Job.queued_at, Job.resources, Job.checked, Job.reason)
-    queue = session.execute(columns.where(Job.state == "queued", is_due)).all()
+    queue = session.execute(columns.where(Job.state == "queued", is_due, ~Job.awaits_build)).all()
     for row in queue:
         if KINDS[row.kind].devices == "none":
             with isolated(session, row.id):
@@ -86,7 +87,9 @@ def place(session: Session, moment: datetime) -> None:
         for name, taken in devices.items():
             free[name][kind].difference_update(taken)
         with isolated(session, job_id):
-            attempts.start(session, session.scalars(select(Job).where(Job.id == job_id)).one(), kind, devices)
+            job = session.scalars(select(Job).where(Job.id == job_id)).one()
+            if builds.are_done(session, job, names, moment):
+                attempts.start(session, job, kind, devices)
 
 
 def _waiting(row: Any) -> Waiting:

@@ -215,4 +215,5 @@ class _Pool:
     def why_not(self, job: Waiting) -> str:
         if sum(size >= job.processes for size in self._ready_sizes) < job.nodes:
             return f"waiting for {self.describe(job)}: nodes that could hold it are offline or draining"
-        return f"waiting for {self.describe(job)}: jobs that are ahead of it hold them"
+        holders = "jobs that it may not preempt" if job.is_brief else "jobs that are ahead of it"
+        return f"waiting for {self.describe(job)}: {holders} hold them"

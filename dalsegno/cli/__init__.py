@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+import warnings
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ import dalsegno
 from ..errors import DalSegnoError
 from . import (
     access,
+    checking,
     checkpoints,
     cluster,
     controlling,
@@ -22,6 +24,7 @@ from . import (
     insights,
     metrics,
     models,
+    own_code,
     runs,
     serving,
     submitting,
@@ -32,8 +35,8 @@ from .examples import epilog
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 for subject in (
-    *(serving, training, submitting, runs, controlling, metrics, insights),
-    *(checkpoints, evaluating, models, cluster, access),
+    *(serving, training, checking, submitting, runs, controlling, metrics, insights),
+    *(checkpoints, evaluating, models, own_code, cluster, access),
 ):
     app.add_typer(subject.commands)
 
@@ -60,10 +63,15 @@ def commands_of(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield from commands_of(command, f"{prefix}{name} ")
 
 
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    errors.print(f"warning: {plain(message)}", style="yellow")
+
+
 def main() -> None:
     atexit.register(gc.freeze)  # or a command that imported torch spends its last second collecting garbage
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no reason to crash
         sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.showwarning = _show_warning
     root = get_command(app)
     for words, command in commands_of(root):
         command.epilog = epilog(words)

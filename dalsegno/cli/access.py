@@ -18,12 +18,18 @@ commands.add_typer(webhooks, name="webhooks", rich_help_panel="Cluster")
 Id = Annotated[str, typer.Argument(metavar="ID")]
 
 
+def _expiry(token: schemas.Token) -> str | None:
+    if token.expires_at is None:
+        return None
+    return f"{token.expires_at.astimezone():%F %R}" + " (expired)" * (token.expires_at <= datetime.now(UTC))
+
+
 @tokens.callback(invoke_without_command=True)
 def list_tokens(context: typer.Context, as_json: AsJson = False) -> None:
     """List the tokens, or create or revoke one."""
     if context.invoked_subcommand is None:
         page = call(schemas.Page[schemas.Token], "GET", "/tokens", as_json, params={"limit": 10_000})
-        rows = ((t.id, t.name, t.role, ago(t.created_at), t.expires_at and f"{t.expires_at:%F}") for t in page.items)
+        rows = ((t.id, t.name, t.role + ", runs code" * t.run_code, ago(t.created_at), _expiry(t)) for t in page.items)
         if not as_json:
             table(("id", "name", "role", "age", "expires"), rows)
 
@@ -33,12 +39,19 @@ def create_token(
     name: str,
     role: Annotated[str, typer.Option(help="viewer, member, worker or admin.")] = "member",
     days: Annotated[float | None, typer.Option(max=36_000, help="Let it expire after this many days.")] = None,
+    run_code: Annotated[
+        bool, typer.Option("--run-code", help="Let it run its own code, and so do all that a worker's account can.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Make a token and print it, this once."""
     expiry = None if days is None else (datetime.now(UTC) + timedelta(days)).isoformat()
     issued = call(
-        schemas.IssuedToken, "POST", "/tokens", as_json, json={"name": name, "role": role, "expires_at": expiry}
+        schemas.IssuedToken,
+        "POST",
+        "/tokens",
+        as_json,
+        json={"name": name, "role": role, "expires_at": expiry} | ({"run_code": True} if run_code else {}),
     )
     if not as_json:
         errors.print(f"Made the {issued.role} token {issued.id}; it is not shown again.")

@@ -99,7 +99,11 @@ def _chores(chores: list[schemas.ChoreHealth]) -> Iterator[tuple[str, bool, str]
     for chore in chores:
         if chore.failed_at:
             when = "is failing" if chore.is_failing else f"last failed {ago(chore.failed_at)} ago"
-            yield "chores", not chore.is_failing, f"{chore.name} {when}: {chore.error}; the API's log has the traceback"
+            yield (
+                "chores",
+                not chore.is_failing,
+                f"{chore.name} {when}: {str(chore.error).splitlines()[0]}; the API's log has the traceback",
+            )
 
 
 def _node_problems(online: list[schemas.Node]) -> Iterator[tuple[str, bool, str]]:

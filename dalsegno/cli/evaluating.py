@@ -39,6 +39,17 @@ def evaluate(
     weights: Annotated[
         str | None, typer.Option(help="raw, or the name of an EMA. Default: as in the run's spec.")
     ] = None,
+    code: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder of --scorer or --entry. Default: the run's code.")
+    ] = None,
+    scorer: Annotated[
+        list[str] | None, typer.Option(metavar="MODULE:FUNCTION", help="In place of the run's scorers. Repeatable.")
+    ] = None,
+    entry: Annotated[str | None, typer.Option(metavar="FILE", help="For a script: the file that scores it.")] = None,
+    score: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=END", help="Whether an own score is best lowest or highest. Repeatable."),
+    ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the verdict as JUnit XML.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the verdict as Markdown.")] = None,
     promote: Annotated[str | None, typer.Option(metavar="ALIAS", help="Point this alias at it if it passes.")] = None,
@@ -48,7 +59,18 @@ def evaluate(
     out, evaluation = errors if as_json else console, None
     try:
         place, rules = data and absolute(data, Path.cwd()), _read_gate(gate) if gate else None
-        evaluation = connect().evaluate(ref, data=place, baseline=baseline, gate=rules, weights=weights)
+        ends = dict(one.partition("=")[::2] for one in score or ())
+        evaluation = connect().evaluate(
+            ref,
+            data=place,
+            baseline=baseline,
+            gate=rules,
+            weights=weights,
+            code=code,
+            scorers=scorer,
+            entry=entry,
+            scores=ends,
+        )
         evaluation = watch_evaluation(connect(), evaluation, out)
         call(schemas.Evaluation, "GET", ("evaluations", evaluation.id), as_json)
         trouble = (

@@ -53,8 +53,11 @@ def local_stack(settings: Settings, port: int, slots: int) -> Iterator[tuple[str
     with lock, listen("127.0.0.1", port) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         token = settings.token.get_secret_value() if settings.token else settings.left_by_up("token") or new_secret()
-        settings = settings.model_copy(update={"url": url, "token": SecretStr(token)})
-        server = make_server(create_app(settings, migrate=True))
+        if not (settings.secret_key or settings.left_by_up("secret-key")):
+            _write_private(settings.home / "secret-key", new_secret())
+        key = settings.secret_key or SecretStr(str(settings.left_by_up("secret-key")))
+        settings = settings.model_copy(update={"url": url, "token": SecretStr(token), "secret_key": key})
+        server = make_server(create_app(settings, migrate=True, is_personal=True))
         serving = threading.Thread(target=server.run, args=([listener],), daemon=True)
         serving.start()
         agent, ended = Agent(settings, "local", slots, "127.0.0.1"), Future[None]()

@@ -13,6 +13,7 @@ from ..errors import ApiError, DalSegnoError
 from .arguments import AsJson, RunId, complete_methods, complete_runs
 from .calls import call, connect
 from .display import ago, console, duration, errors, plain, show_checks, show_scores, show_skipped, state_text, table
+from .own_code import label
 from .watching import watch_run
 
 commands = typer.Typer()
@@ -91,6 +92,8 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
     run = call(schemas.Run, "GET", ("runs", run_id), as_json)
     if as_json:
         return
+    from ..spec import METHODS
+
     parts = run.goodput.model_dump(exclude={"total", "ratio"})
     spent = ", ".join(f"{name} {duration(seconds)}" for name, seconds in parts.items() if seconds >= 0.5)
     trained = f", of which {run.trainable_parameters:,} are trained" if run.trainable_parameters else ""
@@ -102,7 +105,8 @@ def show(run_id: RunId, as_json: AsJson = False) -> None:
         ("owner", f"{run.owner}, in project {run.project}"),
         ("tags", ", ".join(run.tags)),
         ("notes", run.notes),
-        ("method", f"{run.method} ({run.spec['preset']})"),
+        ("method", run.method if run.method not in METHODS else f"{run.method} ({run.spec['preset']})"),
+        ("code", run.spec.get("code") and label(connect().code(run.spec["code"]))),
         ("parameters", run.parameters and f"{run.parameters:,}{trained}"),
         ("fork of", parent and f"{parent.run_id or parent.checkpoint_id} at step {parent.step}"),
         ("step", _steps(run) + (f", {duration(run.eta_seconds)} left" if run.eta_seconds else "")),

@@ -6,17 +6,20 @@ import copy
 import json
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 from pydantic import BaseModel
 
 from .. import documents, schemas
 from ..errors import DalSegnoError
-from .arguments import AsJson, Assignments, Ref, SpecFile
+from .arguments import AsJson, Assignments, Ref, RunId, SpecFile
 from .calls import call, connect
 from .display import console, errors, plain, show_skipped, table
 from .watching import explain_end, watch_job, watch_run
+
+if TYPE_CHECKING:
+    from ..code.submitting import Packer
 
 commands = typer.Typer()
 PANEL = "Runs"
@@ -43,7 +46,7 @@ def submit(
     """Submit a run, or a sweep. Relative paths start at FILE's folder, and those in --set at the current one."""
     from ..spec import read_spec
 
-    _queue(read_spec(file, assignments), sweeps, tag, dry_run, watch, as_json)
+    _queue(_ready(read_spec(file, assignments), dry_run, file), sweeps, tag, dry_run, watch, as_json)
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -61,12 +64,32 @@ def fork(
 
     changes: dict[str, Any] = {"fork_from": ref}
     documents.assign(changes, assignments or [])
-    _queue(anchor(changes, Path.cwd()) | {"fork_from": ref}, sweeps, tag, dry_run, watch, as_json)
+    _queue(_ready(anchor(changes, Path.cwd()) | {"fork_from": ref}, dry_run), sweeps, tag, dry_run, watch, as_json)
+
+
+@commands.command(rich_help_panel=PANEL)
+def rerun(run_id: RunId, watch: Watch = False, as_json: AsJson = False) -> None:
+    """Submit a run again, with the same spec, code and packages."""
+    run = call(schemas.Run, "POST", ("runs", run_id, "rerun"), as_json)
+    if not as_json:
+        console.print(f"Submitted run {run.id} ({plain(run.name)})")
+    if watch and not watch_run(connect(), run.id, errors if as_json else console):
+        raise typer.Exit(1)
+
+
+def _ready(spec: dict[str, Any], dry_run: bool, file: Path | None = None) -> dict[str, Any]:
+    return _packer(dry_run).spec(spec, file)
+
+
+def _packer(dry_run: bool) -> Packer:
+    from ..code.submitting import Packer
+
+    return Packer(connect(), not dry_run, lambda warning: _warn([warning]))
 
 
 def _post(result: type[Body], path: str, body: Any, as_json: bool, **params: Any) -> Body:
     headers = {"Content-Type": "application/json"}
-    return call(result, "POST", path, as_json, content=json.dumps(body), headers=headers, params=params)
+    return call(result, "POST", path, as_json, content=json.dumps(body), headers=headers, params=params, timeout=600)
 
 
 def _queue(
@@ -98,7 +121,8 @@ def _single(spec: dict[str, Any], tag: str | None, dry_run: bool, as_json: bool)
 
 def _summary(plan: schemas.DryRun) -> list[str]:
     size = f"{plan.parameters:,} parameters, " if plan.parameters else ""
-    lines = [f"{size}{plan.global_batch:,} examples a step, about {plan.memory_gb:,.1f} GB a device"]
+    memory = f", about {plan.memory_gb:,.1f} GB a device" if plan.memory_gb else ""
+    lines = [f"{size}{plan.global_batch:,} examples a step{memory}"] if plan.global_batch else []
     if join := plan.join:
         after = "set by the length of an epoch" if join.lr_after is None else f"{join.lr_after:.3g}"
         lines.append(f"learning rate: {join.lr_before:.3g} at step {join.step}, then {after} at step {join.step + 1}")
@@ -106,7 +130,7 @@ def _summary(plan: schemas.DryRun) -> list[str]:
 
 
 def _sweep(spec: dict[str, Any], sweeps: list[str], tag: str | None, dry_run: bool, as_json: bool) -> list[schemas.Run]:
-    body = {"spec": spec, "grid": _grid(spec, sweeps), "tag": tag}
+    body = {"spec": spec, "grid": _packer(dry_run).grid(_grid(spec, sweeps)), "tag": tag}
     if dry_run:
         plans = _post(schemas.DrySweep, "/sweeps", body, as_json, dry_run=True).runs
         if not as_json:

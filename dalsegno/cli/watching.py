@@ -64,11 +64,10 @@ def watch_run(
     if run.state != "succeeded":
         explain_end("run", run)
         return False
-    evaluation = next(
-        (one for one in through_outages(lambda: client.evaluations(run_id)) if one.step == run.step), None
-    )
-    if evaluation is None:
-        return True
+    last = max((one.step for one in through_outages(lambda: client.checkpoints(run_id))), default=None)
+    evaluation = next((one for one in through_outages(lambda: client.evaluations(run_id)) if one.step == last), None)
+    if evaluation is None:  # a script may end with no checkpoint, which passes no gate
+        return run.spec["evaluation"]["when"] == "never"
     evaluation = watch_evaluation(client, evaluation, out, interrupted)
     return evaluation.state == "succeeded" and all(check.passed for check in evaluation.checks)
 
@@ -92,9 +91,12 @@ def watch_evaluation(
 
 def watch_job(client: Client, job: AnyJob, out: Console, interrupted: Callable[[], bool] = lambda: False) -> AnyJob:
     """Until it ends, with a spinner that says what it is doing."""
+    said, began = None, time.monotonic()
     with out.status("") as spinner:
         for job in client.follow(job.id):  # noqa: B020 - each is a newer view of the same one
             spinner.update(Text(plain(job.reason or job.state)))
+            if job.state == "queued" and job.reason != said and not out.is_terminal and time.monotonic() - began > 5:
+                out.print(plain(said := job.reason))
             if interrupted():
                 break
     return job
@@ -104,5 +106,7 @@ def explain_end(kind: str, job: Job) -> None:
     errors.print(
         f"{kind} {job.id} {'failed' if job.state == 'failed' else 'is ' + job.state}: {plain(job.reason)}", style="red"
     )
-    if job.error and job.error.traceback:
+    if job.error and job.error.traceback and not job.attempts:  # so it has no log
+        errors.print(plain(job.error.traceback.rstrip()))
+    elif job.error and job.error.traceback:
         errors.print(f"For the traceback: dalsegno logs {job.id}")

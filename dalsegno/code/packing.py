@@ -42,7 +42,7 @@ def pack(folder: Path, data: Collection[Path] = ()) -> Packed:
     folder = folder.resolve()
     left_out = [path for path in map(Path.resolve, data) if not folder.is_relative_to(path)]
     listed = _git_files(folder)
-    files, keys, links = [], [], []
+    files, keys, links = list[str](), list[str](), list[str]()
     for name in sorted(set(_walk(folder, left_out) if listed is None else listed)):
         path = folder / name
         if _is_junk(name) or any(path.is_relative_to(place) for place in left_out):

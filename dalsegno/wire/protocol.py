@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from ..schemas import CheckpointFile, FieldMessage
+from .describing import Question, Resolution
 from .journal import Failed, Profiled, ProfileRequest, Record, Rendered, as_record
 from .kinds import JobKind
 
 LAUNCH_TASK, CHECK_TASK, PING_TASK = "dalsegno.launch", "dalsegno.check", "dalsegno.ping"
+BUILD_TASK = "dalsegno.build"
 STORE_MARKER = "probes/marker"  # written by the API, so that a node can tell that it has the same store
 NODE_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.\-]{0,99}$"
 
@@ -32,6 +34,7 @@ class Registration(Sender):
     gpu_gb: float = 0  # of the smallest; 0 is unknown
     memory_gb: float = 0
     home: str | None = None  # the same for two workers only if they cannot both be alive
+    trainer: str | None = None  # `code.trainers.digest`
     notice: str | None = None  # what is wrong with its devices
 
 
@@ -39,6 +42,7 @@ class RegistrationReply(BaseModel):
     lease_seconds: float
     store_url: str
     data_roots: list[str] | None
+    has_embedded_broker: bool = True
 
 
 class Heartbeat(Sender):
@@ -69,7 +73,13 @@ class StoredCheckpoint(BaseModel):
     origin: str | None = None  # where a registered model's keys start, in place of the store
 
 
+class StoredCode(BaseModel):
+    digest: str
+    packages: list[str] | None  # None: they are still to be resolved
+
+
 class StoredBaseline(BaseModel):
+    code: StoredCode | None = None
     checkpoint: StoredCheckpoint
     spec: dict[str, Any]
     earlier_results: list[str]  # folders of the store
@@ -91,6 +101,10 @@ class Launch(BaseModel):
     checkpoint: StoredCheckpoint | None
     init: StoredCheckpoint | str | None  # or a location
     baseline: StoredBaseline | None = None
+    code: StoredCode | None = None
+    evaluation_code: StoredCode | None = None
+    secrets: dict[str, str] = Field({}, repr=False)
+    obstacle: str | None = None  # why it cannot start
     step: int | None = None  # that the job is at; a listing is of this one
     fingerprint: str | None = None  # of that run's data
 
@@ -136,6 +150,7 @@ class MissingReply(BaseModel):
     """How the API sees a missing file. It is `lost` only if the store that lacks it is plainly the right one."""
 
     file: Literal["present", "lost", "unknown"]
+    unlisted: str | None = None  # the newest checkpoint of that run that is in the store and not in the database
 
 
 class CheckpointPart(Sender):
@@ -168,13 +183,30 @@ class FinalReport(Sender):
     outcome: Outcome
 
 
+class CodeCheck(BaseModel):
+    """For a job with users' code, which only a worker may import."""
+
+    code: StoredCode | None
+    evaluation_code: StoredCode | None
+    question: Question
+    priority: int
+
+
 class CheckRequest(BaseModel):
     locations: dict[str, str]  # by field
+    own: CodeCheck | None = None
 
 
 class CheckResult(Sender):
     problems: list[FieldMessage]
     origin: tuple[str, dict[str, Any], tuple[str, ...]] | None = None  # of the folder in `init_from`
+    resolution: Resolution | None = None
+    traceback: str | None = None
+    packages: dict[str, list[str]] = {}  # by the digest of each code whose environment this node now has
+
+
+class BuildResult(Sender):
+    error: str | None
 
 
 def checkpoint_key(prefix: str, step: int) -> str:

@@ -43,6 +43,9 @@ class Transport:
                 self.has_answered = True
                 yield response
         except httpx.TransportError as error:
+            if isinstance(error, httpx.ReadTimeout) and method != "GET":
+                doubt = "it may still carry the request out, so look before you repeat it"
+                raise ApiError(f"the service at {self.url} did not answer in time; {doubt}") from None
             raise ApiError(f"cannot reach the service at {self.url} ({error or 'timed out'}); is it up?") from None
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:

@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 
 from dalsegno.spec.registry import part_of
-from dalsegno.wire.journal import Assignment, Workspace
+from dalsegno.wire.journal import VERSION, Assignment, Workspace
 
 from ..identity import package_versions
 from . import rank
@@ -62,9 +62,17 @@ def main(arguments: list[str]) -> None:
 
     workspace = Workspace(Path(arguments[-1]))
     assignment = Assignment.model_validate_json(workspace.assignment.read_bytes())
+    if assignment.version > VERSION:
+        sys.exit("this copy of Dal Segno is too old for this worker; bring it up to date")
     config, *_ = run.config_from_args(run.parse_args(arguments))
+    if assignment.code or assignment.spec.get("env"):  # it may have had to import anew, and should for all ranks
+        preload(assignment.spec["method"])
     config.start_method = "fork" if _forks_can_use(assignment.device) else "spawn"
     try:
         elastic_launch(config, rank.run)(workspace)
     except ChildFailedError:  # the rank has said why; a traceback of the launcher would bury that
         os._exit(1)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

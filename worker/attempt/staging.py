@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
+from dalsegno.code.installed import InstalledCode
 from dalsegno.errors import DataError
 from dalsegno.settings import Settings
 from dalsegno.storage.fetching import mirror
@@ -16,9 +17,19 @@ from dalsegno.storage.model_folders import ASSETS, MANIFEST
 from dalsegno.storage.store import Store, open_store, sha256
 from dalsegno.wire.journal import RESULT_FILES, Assignment, Baseline, Workspace
 from dalsegno.wire.kinds import KINDS
-from dalsegno.wire.protocol import STORE_MARKER, Launch, Missing, MissingReply, StoredBaseline, StoredCheckpoint
+from dalsegno.wire.protocol import (
+    STORE_MARKER,
+    Launch,
+    Missing,
+    MissingReply,
+    StoredBaseline,
+    StoredCheckpoint,
+    StoredCode,
+)
 
 from ..checks import problem_with
+from ..launch.environments import Environments
+from ..launch.installing import installed
 from .store_retries import StoreRetries
 
 
@@ -27,12 +38,23 @@ class Damaged(Exception):
 
 
 class Stager:
-    def __init__(self, settings: Settings, persist: StoreRetries, send: Callable[..., bytes]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        persist: StoreRetries,
+        send: Callable[..., bytes],
+        environments: Environments,
+        holds: ExitStack,
+    ) -> None:
+        """`holds` is closed when the attempt is over."""
+        self._environments, self._holds = environments, holds
         self._settings, self._persist, self._send = settings, persist, send
         self._store = persist.open(settings.store_url)
 
-    def stage(self, launch: Launch, workspace: Workspace) -> None:
+    def stage(self, launch: Launch, workspace: Workspace) -> Assignment:
         settings = self._settings
+        if launch.obstacle:
+            raise DataError(launch.obstacle)
         if launch.kind == "probe":
             _probe(launch, self._store, settings.data_roots)
         assignment = Assignment(
@@ -48,6 +70,8 @@ class Stager:
             cache_gb=settings.cache_gb,
             tracker_dir=settings.tracker_dir,
         )
+        assignment.code = self._install(launch.code, workspace.root / "own")
+        assignment.evaluation_code = self._install(launch.evaluation_code, workspace.root / "scoring")
         if checkpoint := launch.checkpoint:
             if not KINDS[launch.kind].reads_weights:
                 checkpoint.files = [one for one in checkpoint.files if one.path.split("/")[0] in (MANIFEST, ASSETS)]
@@ -61,12 +85,20 @@ class Stager:
         if launch.baseline:
             assignment.baseline = self._baseline(launch.baseline, workspace.root / "baseline")
         workspace.assignment.write_text(assignment.model_dump_json())
+        return assignment
+
+    def _install(self, code: StoredCode | None, scratch: Path) -> InstalledCode | None:
+        def read(key: str) -> bytes:
+            return self._persist(partial(self._store.read, key))
+
+        return self._holds.enter_context(installed(code, scratch, read, self._environments)).code if code else None
 
     def _baseline(self, given: StoredBaseline, folder: Path) -> Baseline:
         try:
             baseline = Baseline(folder=self._download(given.checkpoint, folder / "model"), spec=given.spec)
         except Damaged as error:  # which must not be held against the checkpoint that is being evaluated
             raise DataError(f"the baseline {given.checkpoint.id} is damaged: {error}") from None
+        baseline.code = self._install(given.code, folder / "own")
         for number, key in enumerate(given.earlier_results):
             with suppress(FileNotFoundError):  # an evaluation that reused results wrote none
                 for name in RESULT_FILES:
@@ -92,7 +124,14 @@ class Stager:
         """This node may be the one that is wrong, so only the API's word condemns a checkpoint."""
         reply = self._send("missing", Missing, checkpoint_id=checkpoint.id, file=path)
         missing = f"{path} of checkpoint {checkpoint.id} is not in the store at {store.url}"
-        match MissingReply.model_validate_json(reply).file:
+        found = MissingReply.model_validate_json(reply)
+        if found.unlisted:
+            return DataError(
+                f"the store holds none of the checkpoints that the database lists for this run, but it holds "
+                f"{found.unlisted}, as when the database alone is restored from a backup. To go on from there, "
+                "copy it to a data root, `dalsegno register` it and `dalsegno fork` that"
+            )
+        match found.file:
             case "lost":
                 return Damaged(f"{path} is missing")
             case "present":

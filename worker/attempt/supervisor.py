@@ -11,7 +11,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,14 +20,16 @@ from typing import Any
 from dalsegno.errors import ApiError, DalSegnoError
 from dalsegno.settings import Settings
 from dalsegno.storage.store import replacing
-from dalsegno.wire.journal import DeviceReadings, Failed, Noted, ProfileRequest, Workspace
+from dalsegno.wire.journal import Assignment, DeviceReadings, Failed, Noted, ProfileRequest, Workspace
 from dalsegno.wire.kinds import KINDS
 from dalsegno.wire.protocol import Claim, FinalReport, Launch, Order, Outcome, Receipt, Sender, Shipment, StreamSlice
 
 from .. import devices
+from ..launch.environments import Environments
 from ..launch.forkserver import ForkServer
 from ..launch.ranks import Torchrun, environment, free_port
 from ..link import GaveUp, Link, until_answered
+from .masking import Mask
 from .publishing import Publisher
 from .shipping import Shipper
 from .staging import Damaged, Stager
@@ -50,6 +52,7 @@ class Host:
     address: str
     gpus: Sequence[devices.Gpu]
     forks: ForkServer
+    environments: Environments
 
 
 class Supervisor:
@@ -60,6 +63,7 @@ class Supervisor:
         self._stop, self._kill, self._drop = threading.Event(), threading.Event(), threading.Event()
         self._no_waiting = threading.Event()  # for the store: the attempt is dropped, or its worker is leaving
         self._trouble: Exception | None = None
+        self._holds, self._mask = ExitStack(), Mask(())
         self.watch: Watch | None = None  # once the ranks have been started
 
     def order(self, order: Order) -> None:
@@ -87,11 +91,12 @@ class Supervisor:
             except GaveUp:  # dropped before its claim was answered
                 outcome = Outcome(kind="aborted")
             shutil.rmtree(self._workspace.root, ignore_errors=True)
-            self._send("finish", FinalReport, outcome=outcome)
+            self._send("finish", FinalReport, outcome=(outcome := self._mask.outcome(outcome)))
             log.info("attempt %s: %s", self._id, outcome.failure.message if outcome.failure else outcome.kind)
         except ApiError as error:
             log.info("attempt %s is given up: %s", self._id, error)
         finally:
+            self._holds.close()
             shutil.rmtree(self._workspace.root, ignore_errors=True)
 
     def _send(self, what: str, kind: type[Sender], **fields: Any) -> bytes:
@@ -108,6 +113,7 @@ class Supervisor:
 
     def _run_attempt(self) -> Outcome:
         launch = self._claim()
+        self._mask = Mask(launch.secrets.values())
         log.info("attempt %s: starting %d %s processes", self._id, len(launch.devices), launch.device)
 
         def note(news: str) -> None:
@@ -117,7 +123,7 @@ class Supervisor:
             note(f"node {self._host.link.node} {news}")
 
         def ship(chunks: list[StreamSlice]) -> Receipt:
-            return Receipt.model_validate_json(self._send("journal", Shipment, chunks=chunks))
+            return Receipt.model_validate_json(self._send("journal", Shipment, chunks=self._mask.slices(chunks)))
 
         persist = StoreRetries(PUBLISHING_PATIENCE, note_of_node, interrupt=self._drop, give_up=self._no_waiting)
         store = persist.open(self._host.settings.store_url)
@@ -126,8 +132,9 @@ class Supervisor:
         self._in_thread(shipper.run)
         publishing = self._in_thread(publisher.run)
         try:
-            self._stage(launch, StoreRetries(STAGING_PATIENCE, note_of_node, interrupt=self._stop, give_up=self._stop))
-            outcome = self._interrupted() if self._stop.is_set() else self._train(launch, shipper)
+            retries = StoreRetries(STAGING_PATIENCE, note_of_node, interrupt=self._stop, give_up=self._stop)
+            assignment = self._stage(launch, retries)
+            outcome = self._interrupted() if self._stop.is_set() else self._train(launch, assignment, shipper)
         except GaveUp:
             outcome = self._interrupted()
         except Exception as error:
@@ -152,15 +159,15 @@ class Supervisor:
             return self._blame(DalSegnoError(why))
         return outcome
 
-    def _stage(self, launch: Launch, persist: StoreRetries) -> None:
+    def _stage(self, launch: Launch, persist: StoreRetries) -> Assignment:
         """In a thread that any order leaves behind, since a request or a mount that hangs cannot be interrupted."""
         self._workspace.journal(0).parent.mkdir(parents=True)
-        ending: Future[None] = Future()
+        ending: Future[Assignment] = Future()
 
         def stage() -> None:
             try:
-                Stager(self._host.settings, persist, self._send).stage(launch, self._workspace)
-                ending.set_result(None)
+                stager = Stager(self._host.settings, persist, self._send, self._host.environments, self._holds)
+                ending.set_result(stager.stage(launch, self._workspace))
             except Exception as error:
                 ending.set_exception(error)
 
@@ -170,7 +177,7 @@ class Supervisor:
             if self._stop.is_set():
                 raise GaveUp
             thread.join(POLL)
-        ending.result()
+        return ending.result()
 
     def _drain(self, shipper: Shipper) -> None:
         draining, deadline = self._in_thread(shipper.drain), math.inf
@@ -179,10 +186,12 @@ class Supervisor:
             if self._drop.is_set():
                 deadline = min(deadline, time.monotonic() + LAST_LOGS_SECONDS)
 
-    def _train(self, launch: Launch, shipper: Shipper) -> Outcome:
+    def _train(self, launch: Launch, assignment: Assignment, shipper: Shipper) -> Outcome:
         host = self._host
         gpus = [host.gpus[index] for index in launch.devices] if launch.device == "cuda" else []
-        torchrun = Torchrun(launch, self._workspace, environment(launch, gpus, host.address), host.forks)
+        torchrun = Torchrun(
+            launch, self._workspace, environment(launch, gpus, host.address), assignment.code, host.forks
+        )
         watch = self.watch = Watch(launch, self._workspace, torchrun, shipper.hurry)
         deadline, sample_at = None, 0.0
         try:

@@ -6,23 +6,22 @@ and opens no device, so an attempt inherits modules from it and nothing from the
 
 from __future__ import annotations
 
-import json
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
+from . import programs
 from .keeper import MARKER, fork, keep, reap
+from .programs import TRAINER, Program
 
-TRAINER = "dalsegno.training.launch.torchrun"  # only the server imports it, so the worker itself holds no torch
+NAME_BYTES = 64
 # Settings hold secrets that training has no use for, and an outer launcher's variables would mislead torchrun.
 _WITHHELD = ("DALSEGNO_", "TORCHELASTIC_", "PET_")
 _FIXED = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace", "PYTHONSAFEPATH": "1"}
@@ -50,18 +49,17 @@ class ForkServer:
                 start_new_session=True,  # so that Ctrl-C reaches the worker alone, and the ranks get to save
             )
 
-    def launch(
-        self, method: str | None, arguments: Sequence[str], variables: dict[str, str], folder: Path, log: Path
-    ) -> socket.socket:
-        """Start torchrun under a keeper, and return the line to that keeper."""
-        order = {"method": method, "arguments": arguments, "variables": variables, "folder": folder, "log": log}
+    def launch(self, program: Program, method: str | None = None) -> socket.socket:
+        """Start a program under a keeper, and return the line to that keeper. `method` is worth importing first."""
         line, theirs = socket.socketpair()
-        line.sendall(json.dumps(order, default=str).encode() + b"\n")
         with self._lock, theirs:
             if self._process.poll() is not None:
                 self._control.close()
                 self._start()
-            socket.send_fds(self._control, [b"."], [theirs.fileno()])
+            socket.send_fds(self._control, [(method or "").encode()[:NAME_BYTES].ljust(NAME_BYTES)], [theirs.fileno()])
+        # Only the keeper reads this. It may hold secrets, which the server would pass on to all later forks.
+        with suppress(OSError):  # whoever waits on the line finds that it is dead
+            line.sendall(program.model_dump_json().encode() + b"\n")
         return line
 
     def close(self) -> None:
@@ -70,15 +68,17 @@ class ForkServer:
         self._process.wait()
 
 
-def _become_keeper(order: dict[str, Any], line: socket.socket, control: socket.socket) -> None:
+def _become_keeper(line: socket.socket, control: socket.socket) -> None:
     control.close()
     os.setsid()
-    os.chdir(order["folder"])
-    os.environ.update(order["variables"] | {MARKER: order["folder"]})
-    with Path(order["log"]).open("ab") as log:
+    with line.makefile("rb") as incoming:
+        program = Program.model_validate_json(incoming.readline())
+    os.chdir(program.folder)
+    os.environ.update(program.variables | {MARKER: str(program.folder)})
+    with program.log.open("ab") as log:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log.fileno(), stream.fileno())
-    keep(lambda: import_module(TRAINER).main(order["arguments"]), line)
+    keep(partial(programs.run, program), line)
 
 
 def _preload(method: str | None) -> None:
@@ -92,14 +92,12 @@ def serve(control: socket.socket) -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     _preload(None)
-    while received := socket.recv_fds(control, 1, 1)[1]:
+    while (message := socket.recv_fds(control, NAME_BYTES, 1))[1]:
         reap()  # keepers report on their own lines
-        with socket.socket(fileno=received[0]) as line:
+        with socket.socket(fileno=message[1][0]) as line:
             line.set_inheritable(False)
-            with line.makefile("rb") as incoming:
-                order = json.loads(incoming.readline())
-            _preload(order["method"])
-            fork(partial(_become_keeper, order, line, control))
+            _preload(message[0].decode(errors="replace").strip() or None)
+            fork(partial(_become_keeper, line, control))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from dalsegno.code.installed import InstalledCode
+from dalsegno.spec.own_code import SCRIPT
 from dalsegno.wire.journal import Workspace
 from dalsegno.wire.protocol import Launch
 
@@ -20,6 +22,7 @@ from ..addresses import LOOPBACK, interface_of
 from ..devices import Gpu
 from .forkserver import ForkServer
 from .keeper import kill_until_gone, marked
+from .programs import TRAINER, Program
 
 KILLED = 128 + signal.SIGKILL
 LONGEST_RENDEZVOUS = 7 * 86_400  # seconds
@@ -55,11 +58,18 @@ def environment(launch: Launch, gpus: Sequence[Gpu], address: str) -> dict[str, 
     # Left alone, gloo listens wherever the host's name resolves to, which other nodes may not reach.
     if interface := interface_of(address if launch.nodes > 1 else LOOPBACK):
         variables["GLOO_SOCKET_IFNAME"] = os.environ.get("GLOO_SOCKET_IFNAME", interface)
-    return variables
+    return variables | launch.spec.get("env", {}) | launch.secrets
 
 
 class Torchrun:
-    def __init__(self, launch: Launch, workspace: Workspace, variables: dict[str, str], forks: ForkServer) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        workspace: Workspace,
+        variables: dict[str, str],
+        code: InstalledCode | None,
+        forks: ForkServer,
+    ) -> None:
         self._workspace, self._ranks = workspace, local_ranks(launch)
         self._status: int | None = None
         arguments = [
@@ -74,7 +84,10 @@ class Torchrun:
             str(workspace.root),
         ]
         (log := launcher_log(workspace)).touch()
-        self._keeper = forks.launch(launch.spec.get("method"), arguments, variables, workspace.root, log)
+        program = Program(module=TRAINER, arguments=arguments, variables=variables, folder=workspace.root, log=log)
+        if launch.spec.get("method") != SCRIPT:  # which is a process of its own in any case, below each rank
+            program.code, program.is_fresh = code, bool(launch.spec.get("env"))
+        self._keeper = forks.launch(program, launch.spec.get("method"))
 
     def status(self, patience: float = 0) -> int | None:
         """None while it runs. If the keeper goes without a word, something has killed it or the fork server."""

@@ -20,7 +20,7 @@ from dalsegno.api.db.database import Database
 from dalsegno.api.db.tables import Attempt, Hold, Job, Placement, now
 from dalsegno.api.errors import Conflict
 from dalsegno.api.jobs import attempts, controls, ingest
-from dalsegno.api.runs import submissions
+from dalsegno.api.runs import checks, submissions
 from dalsegno.api.scheduling import leases
 from dalsegno.api.service import tick
 from dalsegno.documents import merge
@@ -57,7 +57,7 @@ class ControlPlane(RuleBasedStateMachine):
         examined = submissions.check_spec(self.database, document, None)
         with self.database.deciding() as session:
             job = submissions.create(session, document, examined, "user", None)
-            submissions.take_check(session, job, protocol.CheckResult(problems=[], **self.senders["a"]))
+            checks.take_result(session, job, protocol.CheckResult(problems=[], **self.senders["a"]))
             self.runs.append(job.id)
         self.pass_time(0)
 

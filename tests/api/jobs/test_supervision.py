@@ -29,7 +29,7 @@ class Attempt(supervisor.Supervisor):
         self.api, self._node, self.node, self.broken = api, node, node.name, set()
         self.is_training, self.is_done, self.gate = threading.Event(), threading.Event(), threading.Lock()
         settings = api.service.settings.model_copy(update={"store_url": store_url or api.service.store.url})
-        super().__init__(attempt_id, supervisor.Host(settings, self, settings.home / "attempts", "", [], None))
+        super().__init__(attempt_id, supervisor.Host(settings, self, settings.home / "attempts", "", [], None, None))
         node.work()
         self.thread = threading.Thread(target=self.run, daemon=True)
         self.thread.start()
@@ -159,6 +159,15 @@ def test_a_store_that_is_stale_or_unmounted_condemns_no_checkpoint(api, node, tm
     run = Attempt(api, node, f"{run_id}-2", str(tmp_path / "copy") if blind == "node" else None).ended()
     assert (run["state"], api.steps_saved(run_id)) == ("failed", [10, 20])
     assert "mount" in run["reason"]
+
+
+def test_a_database_that_is_older_than_all_checkpoints_names_the_newest_in_the_store(api, node):
+    run_id, store = paused_after(api, node, 10), api.service.store
+    store.delete(f"runs/{run_id}/attempt-1")
+    for step in ("attempt-2/step-00000090", "attempt-10/step-00000200"):
+        store.write(f"runs/{run_id}/{step}/checkpoint.json", b"{}")
+    run = Attempt(api, node, f"{run_id}-2").ended()
+    assert (run["state"], "attempt-10/step-00000200, as when the database" in run["reason"]) == ("failed", True)
 
 
 @pytest.mark.parametrize(("verb", "order", "state"), [("cancel", "drop", "cancelled"), ("pause", "stop", "paused")])

@@ -59,7 +59,7 @@ function scoresTab(page) {
   let latest;
   return {
     async load(entries) {
-      for (const { run } of entries) if (!methods.has(run.method)) methods.set(run.method, await page.get(`/methods/${run.method}`));
+      for (const { run } of entries) if (!methods.has(run.id)) methods.set(run.id, await page.get(`/runs/${run.id}/method`));
       // The evaluation that the run's own scores come from, and not one on other data or weights.
       const own = async ({ run }) =>
         (await page.all("/evaluations", { run_id: run.id })).find((one) => run.primary in run.scores && one.scores[run.primary]?.value === run.scores[run.primary]);

@@ -101,7 +101,7 @@ function cells(run) {
   return [
     h("td.title", h("div.line", runLink(run), tags), h("small.line", h("code", run.id), h("a", { href: narrowed("project", run.project) }, run.project))),
     h("td.state", stateBadge(run), why && h("small", { title: why }, why)),
-    h("td.roomy", run.method, h("small", run.spec.preset)),
+    h("td.roomy", run.method, h("small", run.spec.code ? "own code" : run.spec.preset)),
     h("td.progress", stepOf(run), progress(run)),
     h("td.roomy", run.eta_seconds != null ? `${duration(run.eta_seconds)} left` : h("span.muted", duration(Math.round(secondsBetween(run.created_at, run.ended_at))))),
     h("td.loss", loss === undefined ? h("span.muted", NONE) : h("div.line", sparkline(run.sparkline), number(loss))),

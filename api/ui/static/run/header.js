@@ -19,7 +19,7 @@ function facts(run) {
   return h(
     "div.facts",
     h("span.line", h("code", run.id), copyButton("Copy the id", run.id)),
-    h("span", `${run.method} ${run.spec.preset}`),
+    h("span", run.spec.code ? `${run.method}, code ${run.spec.code.slice(7, 19)}` : `${run.method} ${run.spec.preset}`),
     h("a", { href: withQuery("/ui", { project: run.project }) }, run.project),
     h("span", when(run.created_at), ` by ${run.owner}`),
     fork && h("span", "forked from ", fork.run_id ? h("a.link", { href: `/ui/runs/${fork.run_id}` }, fork.run_id) : fork.checkpoint_id, ` at step ${whole(fork.step)}`),

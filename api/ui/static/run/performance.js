@@ -29,7 +29,7 @@ export function performanceTab(context) {
   async function load() {
     const { page, run } = context;
     const names = STEP.map(([name]) => `time/${name}`).join(",");
-    const from = Math.max(run.step - RECENT_STEPS * run.spec.train.log_every + 1, 0);
+    const from = Math.max(run.step - RECENT_STEPS * (run.spec.train?.log_every ?? 1) + 1, 0);
     [means, profiles] = await Promise.all([page.get(`/runs/${run.id}/metrics`, { names, from_step: from, max_points: 1 }), page.all(`/runs/${run.id}/profiles`)]);
   }
 

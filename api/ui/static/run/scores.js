@@ -38,7 +38,7 @@ export function scoresTab(context) {
   return {
     async load() {
       const { page, run } = context;
-      [evaluations, method] = await Promise.all([page.all("/evaluations", { run_id: run.id }), method ?? page.get(`/methods/${run.method}`)]);
+      [evaluations, method] = await Promise.all([page.all("/evaluations", { run_id: run.id }), method ?? page.get(`/runs/${run.id}/method`)]);
     },
     view() {
       const { run } = context;

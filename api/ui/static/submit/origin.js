@@ -8,7 +8,8 @@ export async function readOrigin(page) {
   const checkpoint = param("fork") && (await page.get(`/checkpoints/${encodeURIComponent(param("fork"))}`));
   const runId = checkpoint ? checkpoint.run_id : param("like");
   const run = runId && (await page.get(`/runs/${encodeURIComponent(runId)}`));
-  const method = await page.get(`/methods/${encodeURIComponent(checkpoint?.method || run?.method || param("method") || methods[0].name)}`);
+  const named = checkpoint?.method || param("method") || methods[0].name;
+  const method = await page.get(run ? `/runs/${run.id}/method` : `/methods/${encodeURIComponent(named)}`);
   if (checkpoint) return { method, run, checkpoint, start: { fork_from: checkpoint.id }, inherited: run?.spec ?? {} };
   if (run) return { method, run, start: run.spec, inherited: run.spec };
   const preset = param("preset") || "tiny";

@@ -1,0 +1,52 @@
+"""Archives of users' code."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query, Response
+
+from dalsegno import schemas
+from dalsegno.code.archives import store_key
+
+from ..code import uploads
+from .downloads import download
+from .inputs import VIEWER, MayRunCode, Member, TheService, raw_body
+from .lanes import LaneRoute, lane
+
+router = APIRouter(prefix="/code", tags=["code"], dependencies=[VIEWER], route_class=LaneRoute)
+TAR = "application/x-tar"
+Digest = Annotated[str, Path(pattern=r"^sha256:[0-9a-f]{64}$")]
+_ARCHIVE = {"required": True, "content": {TAR: {"schema": {"type": "string", "format": "binary"}}}}
+
+
+@router.put("/{digest}", openapi_extra={"requestBody": _ARCHIVE})
+@lane("store")
+def upload_code(
+    service: TheService,
+    owner: Member,
+    may_run_code: MayRunCode,
+    digest: Digest,
+    content: Annotated[bytes, Depends(raw_body)],
+    commit: Annotated[str | None, Query(pattern=r"^[0-9a-f]{7,64}$")] = None,
+    dirty: bool = False,
+) -> schemas.Code:
+    """An uncompressed tar of plain files, under its SHA-256."""
+    uploads.require_right(may_run_code, "uploading code")
+    uploads.keep(service.store, digest, content)
+    with service.database.deciding() as session:
+        return schemas.Code.model_validate(
+            uploads.record(session, digest, len(content), commit, dirty, owner), from_attributes=True
+        )
+
+
+@router.get("/{digest}")
+def get_code(service: TheService, digest: Digest) -> schemas.Code:
+    with service.database.reading() as session:
+        return schemas.Code.model_validate(uploads.find(session, digest), from_attributes=True)
+
+
+@router.get("/{digest}/archive")
+@lane("store")
+def get_code_archive(service: TheService, digest: Digest) -> Response:
+    return download(service.store, store_key(get_code(service, digest).digest), TAR, None)

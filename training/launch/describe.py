@@ -1,0 +1,85 @@
+"""Resolves a spec inside its own code and environment, for a worker. The API never imports either."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from dalsegno.code.blame import in_users_terms
+from dalsegno.documents import storable
+from dalsegno.errors import DalSegnoError, Problem, SpecError
+from dalsegno.spec import Origin, Parent, Resolved, RunSpec, resolve, resolve_fork, restore
+from dalsegno.spec.descriptor import describe
+from dalsegno.spec.own_code import SCRIPT
+from dalsegno.spec.registry import import_own, method_class, trust
+from dalsegno.wire.describing import Answer, Inquiry, Question, Resolution, files_in
+
+
+class TooSlow(BaseException):
+    """No `except Exception` in the user's code swallows it."""
+
+
+def _resolve(question: Question) -> Resolved:
+    if question.parent is None:
+        return resolve(question.document, question.origin and Origin(*question.origin))
+    stored, step, total_steps = question.parent
+    return resolve_fork(question.document, Parent(restore(stored), step, total_steps))
+
+
+def _try_script(spec: Any, inquiry: Inquiry) -> None:
+    from ..scripts.checks import check_entry
+
+    if inquiry.holds_training:
+        check_entry("script.entry", spec.script.entry, inquiry.code.folder)
+    if inquiry.holds_scoring and spec.evaluation.entry:
+        check_entry("evaluation.entry", spec.evaluation.entry, inquiry.code.folder)
+
+
+def _answer(inquiry: Inquiry) -> Answer:
+    document, answer = inquiry.question.document, Answer()
+    if document.get("method") == SCRIPT:
+        _try_script(restore(document), inquiry)
+        return answer
+    if inquiry.holds_training and not inquiry.question.is_resolved:
+        spec: RunSpec
+        spec, warnings = _resolve(inquiry.question)
+        if (inquiry.code.folder / "training" / "methods" / spec.method).is_dir():  # a checkout's, which may be broken
+            method_class(spec.method)
+        document, descriptor = spec.model_dump(mode="json"), describe(spec).model_dump(mode="json")
+        answer.resolution = Resolution(spec=document, warnings=list(map(str, warnings)), descriptor=descriptor)
+    for number, scorer in enumerate(document["evaluation"]["scorers"] if inquiry.holds_scoring else ()):
+        if not callable(import_own(scorer, field := f"evaluation.scorers.{number}")):
+            raise SpecError(Problem(field, f"'{scorer}' is not a function"))
+    return answer
+
+
+def main(arguments: list[str]) -> None:
+    asked, answered = files_in(Path(arguments[0]))
+    inquiry = Inquiry.model_validate_json(asked.read_bytes())
+
+    def give_up(*_: object) -> None:
+        raise TooSlow(f"importing took over {inquiry.seconds:g} s (DALSEGNO_IMPORT_SECONDS), and was stopped here")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, inquiry.seconds)
+    os.chdir(inquiry.code.folder)
+    trust(inquiry.code.paths)
+    try:
+        answer = _answer(inquiry)
+    except SpecError as error:
+        answer = Answer(problems=[(field, storable(message)) for field, message in error.problems])
+    except DalSegnoError as error:
+        answer = Answer(problems=[("code", storable(str(error)))])
+    except BaseException as error:  # also `sys.exit`, as from a module that reads its command line
+        message, traceback = in_users_terms(error, inquiry.code.paths)
+        answer = Answer(problems=[("code", storable(message))], traceback=traceback and storable(traceback))
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    answered.write_text(answer.model_dump_json())
+    os._exit(0)  # without waiting for threads that an import has started
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

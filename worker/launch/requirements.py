@@ -1,0 +1,82 @@
+"""What a folder of code asks to have installed, as the lines of one requirements file."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dalsegno.documents import decode
+from dalsegno.errors import DalSegnoError, DataError
+
+MOST_NESTING = 10
+_INCLUDE = re.compile(r"(?:-r|--requirement)[ =]*(\S.*)")
+_ITSELF = re.compile(r"\./?(\[.*\])?")
+
+
+class Line(NamedTuple):
+    text: str
+    where: str  # its file, and its line if that is known
+
+    @property
+    def is_option(self) -> bool:
+        return self.text.startswith("-")
+
+
+def read(folder: Path, uv: Callable[..., str]) -> list[Line]:
+    """From `uv.lock`, or else from `pyproject.toml` and `requirements.txt`. The code itself is never installed."""
+    if (folder / "uv.lock").is_file():
+        return list(_locked(folder, uv))
+    listed = _toml(folder, "pyproject.toml").get("project", {}).get("dependencies", [])
+    if not (isinstance(listed, list) and all(isinstance(one, str) for one in listed)):
+        raise DataError("pyproject.toml: project.dependencies should be a list of texts")
+    lines = [Line(text, _place_of(text, folder / "pyproject.toml")) for text in listed]
+    return [*lines, *(_listed(folder, folder / "requirements.txt") if (folder / "requirements.txt").is_file() else ())]
+
+
+def _toml(folder: Path, name: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(decode((folder / name).read_bytes(), name)) if (folder / name).is_file() else {}
+    except tomllib.TOMLDecodeError as error:
+        raise DataError(f"{name}: {error}") from None
+
+
+def _place_of(text: str, file: Path) -> str:
+    lines = enumerate(decode(file.read_bytes(), file.name).splitlines(), start=1)
+    return next((f"{file.name}, line {number}" for number, line in lines if text in line), file.name)
+
+
+def _listed(folder: Path, file: Path, depth: int = 0) -> Iterator[Line]:
+    name, pending = file.relative_to(folder).as_posix(), ""
+    for number, line in enumerate(decode(file.read_bytes(), name).splitlines(), start=1):
+        if line.endswith("\\"):
+            pending += line[:-1]
+            continue
+        text, pending, where = re.sub(r"(^|\s)#.*", "", pending + line).strip(), "", f"{name}, line {number}"
+        text = re.sub(r"^(-e|--editable)[ =]+", "", text)  # nothing can edit it on a node
+        if include := _INCLUDE.fullmatch(text):
+            other = (file.parent / include[1]).resolve()
+            if depth == MOST_NESTING or not (other.is_file() and other.is_relative_to(folder)):
+                raise DataError(f"{where}: '{include[1]}' is no file of the code, or includes itself")
+            yield from _listed(folder, other, depth + 1)
+        elif text and not _ITSELF.fullmatch(text):
+            yield Line(text, where)
+
+
+def _locked(folder: Path, uv: Callable[..., str]) -> Iterator[Line]:
+    """The builds of torch that a lock names, and all that only they need, are the worker's to choose."""
+    packages = _toml(folder, "uv.lock").get("package", [])
+    plain = ("--frozen", "--no-dev", "--no-hashes", "--no-header", "--no-annotate", "--no-editable")
+    try:
+        exported = uv("export", *plain, "--no-emit-project", "--prune=torch", "--prune=dalsegno")
+    except DalSegnoError as error:
+        raise DataError(f"uv.lock: {error}") from None
+    yield from (Line(text, "uv.lock") for text in exported.splitlines() if text)
+    if versions := {one["version"].partition("+")[0] for one in packages if one.get("name") == "torch"}:
+        yield Line(f"torch>={min(versions, key=_number)},<={max(versions, key=_number)}", "uv.lock")
+
+
+def _number(version: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", version)))
