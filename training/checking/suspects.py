@@ -102,7 +102,7 @@ def _watched(method: Any, model: nn.Module) -> dict[str, Any]:
 
 def _state(named: Mapping[str, Any]) -> dict[str, str]:
     """A mark for each attribute of each."""
-    state = {}
+    state: dict[str, str] = {}
     for owner, value in named.items():
         parts = value if isinstance(value, Mapping) else getattr(value, "__dict__", {"items": value})
         state |= {f"{owner}.{key}".lstrip("."): _mark(part) for key, part in parts.items()}
@@ -120,12 +120,10 @@ def _mark(value: Any, depth: int = DEPTH) -> str:
     if isinstance(value, np.random.Generator):
         return repr(value.bit_generator.state)
     if isinstance(value, np.random.RandomState) or type(value) is random.Random:
-        return (
-            _mark(value.get_state()[1:3]) if isinstance(value, np.random.RandomState) else str(hash(value.getstate()))
-        )
+        return _mark(value.get_state()) if isinstance(value, np.random.RandomState) else str(hash(value.getstate()))
     if isinstance(value, int | float | str | bytes | np.generic | None):
         return repr(value)
-    if _is_users(type(value)) and hasattr(value, "__dict__"):
+    if _is_users(type(value).__module__) and hasattr(value, "__dict__"):
         value = vars(value)
     if depth and isinstance(value, Mapping | list | tuple | set):
         items = list(value.values() if isinstance(value, Mapping) else value)
@@ -134,8 +132,8 @@ def _mark(value: Any, depth: int = DEPTH) -> str:
 
 
 @cache
-def _is_users(kind: type) -> bool:
-    return kind.__module__ in {module.__name__ for module in users_modules()}
+def _is_users(name: str) -> bool:
+    return name in {module.__name__ for module in users_modules()}
 
 
 def _global_generators() -> dict[str, str]:

@@ -73,7 +73,7 @@ def stored_spec(folder: Path, trust_code: bool) -> RunSpec:
 
 
 def _is_this_trainer(manifest: Manifest) -> bool:
-    return manifest.provenance.digests.get("trainer") in map(trainer_digest, (None, *METHODS))
+    return manifest.provenance.digests.get("trainer") in [trainer_digest(one) for one in (None, *METHODS)]
 
 
 class _PrivatePackage:

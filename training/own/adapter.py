@@ -50,7 +50,7 @@ class Adapter(engine.Method[PlainSpec, nn.Module, Collated]):
         self.fewest_held_out = spec.data.min_validation_files
         self.user: Method = spec.owner.__new__(spec.owner)
         self.user.spec, self.user.device = spec, device  # before a user's `__init__`, which may want them
-        self.user.__init__()  # type: ignore[misc]
+        self.user.__init__()
         self.opened: dict[str, Items] = {}
         self._name = spec.owner.__name__
 

@@ -57,7 +57,7 @@ def derive_spec(kind: Any, scores: Mapping[str, Any] | None = None) -> type[RunS
                 raise TypeError(f"{kind.__name__}.{name} declares options, so it must subclass dalsegno.Options")
             before = inherited.model_fields[name.lower()].annotation
             sections[name.lower()] = own if issubclass(own, before) else create_model(name, __base__=(own, before)), ...
-    spec = create_model("Spec", __base__=inherited, **sections)
+    spec: Any = create_model("Spec", __base__=inherited, **sections)
     spec.owner = kind
     spec.summary = (kind.__doc__ or inherited.summary).strip().partition("\n")[0]
     if scores:
