@@ -51,6 +51,8 @@ def flaw(record: journal.Record) -> str | None:
             return record.why
         case journal.Started():
             return _absurd(record, "step", "total_steps", "parameters", "trainable_parameters")
+        case journal.Planned():
+            return _absurd(record, "total_steps")
         case journal.Saved():
             return _absurd(record, "step") if math.isfinite(record.blocked_seconds) else "blocked_seconds is not finite"
         case journal.Rendered():

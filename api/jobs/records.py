@@ -39,6 +39,8 @@ class RecordWriter:
                 job.reason = f"preparing data: {record.done:,} of {record.total:,}"
             case journal.Started() if rank == 0:
                 self._start(record, moment)
+            case journal.Planned():
+                job.total_steps = record.total_steps or None
             case journal.Measured():
                 self._add_points(record.step, record.values)
                 job.step = attempt.last_step = record.step

@@ -72,7 +72,11 @@ def _train(file: Path, out: Path, assignments: list[str] | None) -> None:
         from dalsegno.training.scripts.standalone import train_script
 
         assert code
-        raise typer.Exit(train_script(spec, code, out))
+        status, evaluated = train_script(spec, code, out, evaluation_code)
+        if evaluated:
+            show_scores(evaluated.scores, spec.primary_score)
+            show_checks(evaluated.checks)
+        raise typer.Exit(status)
     if not launched and spec.resources.nodes > 1:
         raise DalSegnoError("resources.nodes: to train on several nodes with no service, use torchrun or srun")
     if not launched and spec.resources.processes_per_node > 1:

@@ -83,7 +83,7 @@ def _git_files(folder: Path) -> list[str] | None:
 def _walk(folder: Path, left_out: Collection[Path]) -> Iterator[str]:
     def is_wanted(path: Path) -> bool:
         is_environment = (path / "pyvenv.cfg").exists() or (path / "conda-meta").is_dir()
-        return not (is_environment or _is_junk(path.name) or path in left_out)
+        return not (is_environment or (path / "CACHEDIR.TAG").exists() or _is_junk(path.name) or path in left_out)
 
     for here, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if is_wanted(Path(here, name))]

@@ -166,6 +166,13 @@ class Started(Stamped):
     data: DataReport | None = None
 
 
+class Planned(Stamped):
+    """A script has said how long it is, which it cannot before it has started."""
+
+    kind: Literal["planned"] = "planned"
+    total_steps: int
+
+
 class Underway(Stamped):
     """This rank is past all that is slow only once, so from now on silence is a stall."""
 
@@ -326,6 +333,7 @@ class Garbled(Stamped):
 Record = Annotated[
     Preparing
     | Started
+    | Planned
     | Underway
     | DeviceReadings
     | Measured

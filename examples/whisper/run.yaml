@@ -1,0 +1,12 @@
+name: whisper-prompts
+method: script
+code: .
+script:
+  entry: train.py
+  params: {model: openai/whisper-tiny, steps: 120, lr: 1e-4}
+evaluation:
+  entry: eval.py
+  data: data/test.jsonl   # train.py reads train.jsonl beside it
+  scores: {wer: lowest}
+  gate:
+    - {score: wer, max: 0.3}
