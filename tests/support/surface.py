@@ -104,10 +104,10 @@ class _Comparison:
                 continue
             yield from self.inputs(route, _request(old), _request(later[route]))
             for status, reply in old["responses"].items():
-                for media, content in reply.get("content", {}).items():
-                    now = later[route]["responses"].get(status, {}).get("content", {}).get(media)
+                for media_type, content in reply.get("content", {}).items():
+                    now = later[route]["responses"].get(status, {}).get("content", {}).get(media_type)
                     if now is None:
-                        yield f"{route} no longer answers {status} with {media}"
+                        yield f"{route} no longer answers {status} with {media_type}"
                     else:
                         yield from self._outputs(f"{route} {status}", content.get("schema", {}), now.get("schema", {}))
 
@@ -169,8 +169,8 @@ def _choices(schema):
 
 
 def _operations(document):
-    for path, methods in document["paths"].items():
-        for method, operation in methods.items():
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
             yield f"{method.upper()} {re.sub(r'{.*?}', '{}', path)}", operation
 
 
