@@ -101,6 +101,7 @@ services:
     environment:
       <<: [*shared, *database]
       DALSEGNO_TOKEN: ${DALSEGNO_TOKEN:?set it in .env}
+      DALSEGNO_SECRET_KEY: ${DALSEGNO_SECRET_KEY:-}
       DALSEGNO_DATA_ROOTS: ${DATA_DIR:?set it in .env}
     volumes: [*data]
     depends_on:

@@ -14,6 +14,7 @@ from dalsegno.api.app import create_app
 from dalsegno.cli import app, commands_of
 from dalsegno.settings import PREFIX, Settings
 from dalsegno.spec import METHODS, RunSpec, spec_class
+from dalsegno.spec.own_code import SCRIPT
 
 PAGE = Path(__file__).with_name("reference.md")
 Row = tuple[str, ...]
@@ -81,6 +82,8 @@ def page() -> str:
         f"## Routes\n\nSee also [the API page](api.md).\n\n{table(('Route', 'Does', 'Query'), route_rows())}",
         f"## Run spec\n\nA preset overrides these defaults; `--dry-run` shows the result.\n\n{table(headers, shared)}",
     ]
+    own = (row for row in spec_rows(spec_class(SCRIPT)) if row not in shared)
+    parts.append(f"## script\n\n{spec_class(SCRIPT).summary} See [Scripts](scripts.md).\n\n{table(headers, own)}")
     for method in METHODS:
         kind = spec_class(method)
         parts.append(f"## {method}\n\n{kind.summary} Presets: {', '.join(f'`{name}`' for name in kind.presets)}.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..client import LONG_SECONDS, Client, route
-from ..spec import METHODS, RunSpec, spec_class
+from ..spec import METHODS, spec_class
 from ..spec.options import path_fields
 from ..spec.own_code import is_digest
 from ..storage.locations import absolute, is_s3
@@ -69,5 +69,5 @@ class Packer:
 
 def data_of(document: dict[str, Any]) -> Iterator[Path]:
     """The local paths that a spec reads, which are no part of its code."""
-    for kind in [RunSpec, *(spec_class(method) for method in METHODS)]:
+    for kind in map(spec_class, METHODS):
         yield from (Path(one.value) for one in path_fields(kind, document) if one.value and not is_s3(one.value))

@@ -25,7 +25,7 @@ __all__ = ["checkpoint", "data", "log", "params", "restore", "sample", "score", 
 params: dict[str, Any]
 """The spec's `script.params`."""
 data: dict[str, str]
-"""The spec's `evaluation.data`: each source's path or URI, by its name."""
+"""The spec's paths: `train`, `validation` and `evaluation`, where it gives them."""
 
 _signals: list[int] = []
 _series: set[str] = set()

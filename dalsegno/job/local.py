@@ -53,8 +53,8 @@ class Local:
     def end_checkpoint(self, step: int, files: list[str], empty_folders: list[str], seconds: float) -> None:
         own, shared = self._own_folder(step), self._checkpoint(step) / FILES
         if step != self._newest:
-            for name in ("", *empty_folders, *(Path(file).parent for file in files)):
-                (shared / name).mkdir(parents=True, exist_ok=True)
+            for folder in ("", *empty_folders, *map(os.path.dirname, files)):
+                (shared / folder).mkdir(parents=True, exist_ok=True)
             for name in files:
                 if (shared / name).exists() and not filecmp.cmp(own / name, shared / name, shallow=False):
                     raise ValueError(f"job.checkpoint: another rank has written another '{name}'; add the rank to it")

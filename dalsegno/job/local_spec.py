@@ -22,11 +22,14 @@ def read_settings() -> dict[str, Any]:
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
     try:
+        from ..documents import merge
         from ..spec import read_spec
-        from ..spec.sections import name_sources
+        from ..spec.options import validate
+        from ..spec.resolution import without_empty_sections
+        from ..spec.script import Spec
     except ImportError as error:  # YAML is the one thing here that the standard library cannot do
         print(f"{path} is not read ({error}); give the params as JSON in {PARAMS}", file=sys.stderr)
         return {}, {}
-    document = read_spec(path)
-    sources = name_sources((document.get("evaluation") or {}).get("data") or [])
-    return (document.get("script") or {}).get("params") or {}, {one["name"]: one["uri"] for one in sources}
+    unpacked = {"code": None, "evaluation": {"code": None}}  # these are folders still, and are not needed here
+    spec = validate(Spec, merge(without_empty_sections(read_spec(path)), unpacked))
+    return spec.script.params, spec.paths

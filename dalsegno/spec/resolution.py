@@ -123,8 +123,8 @@ def locations(spec: RunSpec) -> dict[str, str]:
 def _source_field(spec: RunSpec, field: str) -> str:
     """`data.train` for `data.train.0.uri` when there is one source, since that is how people write it."""
     listed = {
-        "data.train": spec.data and spec.data.train,  # a script has none
-        "data.validation": spec.data and spec.data.validation,
+        "data.train": spec.data.train,
+        "data.validation": spec.data.validation,
         "evaluation.data": spec.evaluation.data,
     }
     short = field.removesuffix(".0.uri")

@@ -11,10 +11,11 @@ from ..errors import Problem
 from .options import Options
 from .own_code import FileInCode, Text
 from .run import RunSpec, Score
+from .sections import Sources
 
 # What only the engine would read. A script does these things itself, so they are neither taken nor shown.
 _UNUSED = (
-    *("seed", "init_from", "init_weights", "data", "model", "objective", "optimizer", "emas", "train", "samples"),
+    *("seed", "init_from", "init_weights", "model", "objective", "optimizer", "emas", "train", "samples"),
     *("checkpoint.every_steps", "checkpoint.every_minutes", "checkpoint.at_start"),
     *("evaluation.weights", "evaluation.scorers"),
 )
@@ -29,13 +30,20 @@ class Script(Options):
     """What `dalsegno.job.params` gives it."""
 
 
+class ScriptData(Options):
+    train: Sources | None = None
+    """A path or URI, which the script gets as `job.data["train"]`."""
+    validation: Sources | None = None
+    """The same, as `job.data["validation"]`."""
+
+
 class Spec(RunSpec):
     summary: ClassVar[str] = "Your own PyTorch script, under torchrun."
     presets: ClassVar[dict[str, dict[str, Any]]] = {"tiny": {}}
     scores: ClassVar[dict[str, Score]] = {}
 
     script: Script
-    data: Any = None
+    data: ScriptData = Field(default_factory=ScriptData)  # type: ignore[assignment]
     model: Any = None
     objective: Any = None
 
@@ -45,6 +53,13 @@ class Spec(RunSpec):
         for section, _, key in (field.rpartition(".") for field in _UNUSED):
             (document.get(section, {}) if section else document).pop(key, None)
         return document
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """What `dalsegno.job.data` gives."""
+        evaluated = self.evaluation.data or self.data.validation
+        given = {"train": self.data.train, "validation": self.data.validation, "evaluation": evaluated}
+        return {role: sources[0].uri for role, sources in given.items() if sources}
 
     def default_name(self) -> str:
         return self.script.entry.removesuffix(".py")[-200:]
@@ -58,6 +73,10 @@ class Spec(RunSpec):
             owner = getattr(self, section) if section else self
             if key in owner.model_fields_set and getattr(owner, key) != {}:
                 yield Problem(field, "a script does this itself; pass what it needs in script.params")
+        listed = {"data.train": self.data.train, "data.validation": self.data.validation}
+        for field, sources in (listed | {"evaluation.data": self.evaluation.data}).items():
+            if sources and (len(sources) > 1 or sources[0].weight):
+                yield Problem(field, "a script is given one path here, such as a folder or a manifest of the rest")
         if not self.evaluation.entry and (self.evaluation.gate or self.evaluation.baseline or self.evaluation.data):
             yield Problem("evaluation.entry", "name the file that scores a checkpoint")
         elif self.evaluation.baseline and not (self.evaluation.gate or self.evaluation.scores):

@@ -11,7 +11,7 @@ from dalsegno import job
 
 processor = WhisperProcessor.from_pretrained(job.params["model"])
 model = WhisperForConditionalGeneration.from_pretrained(job.restore()).eval()
-manifest = Path(job.data["test"])
+manifest = Path(job.data["evaluation"])
 clips = read_clips(manifest, processor)
 
 for start in range(0, len(clips), 16):

@@ -45,7 +45,7 @@ trainer = Trainer(
     model,
     arguments,
     data_collator=collate,
-    train_dataset=read_clips(Path(job.data["test"]).with_name("train.jsonl"), processor),
+    train_dataset=read_clips(Path(job.data["train"]), processor),
     processing_class=processor,
     callbacks=[JobCallback()],
 )

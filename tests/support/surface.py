@@ -7,7 +7,7 @@ import re
 from typer.main import get_command
 
 import dalsegno
-from dalsegno import layers, media, methods
+from dalsegno import job, layers, media, methods
 from dalsegno.cli import app, commands_of
 from dalsegno.settings import Settings
 from dalsegno.spec import METHODS, spec_class
@@ -34,6 +34,7 @@ def surface(openapi):
     functions |= {
         f"{module.__name__}.{name}": getattr(module, name) for module in (layers, media) for name in module.__all__
     }
+    functions |= {f"dalsegno.job.{name}": vars(job)[name] for name in job.__all__ if name not in job.__annotations__}
     functions |= {f"dalsegno.layers.{name}.forward": getattr(layers, name).forward for name in layers.__all__}
     functions |= {
         f"dalsegno.methods.{name}.{hook}": getattr(getattr(methods, name), hook)
@@ -41,6 +42,7 @@ def surface(openapi):
         for hook in ("data", "model", "loss")
     }
     inputs = {method: kind.model_json_schema() for method, kind in kinds.items()}
+    inputs["script"] = spec_class("script").model_json_schema()
     inputs["dalsegno.Method"] = dalsegno.Method.Spec.model_json_schema()
     inputs |= {
         f"{method} generate": kind.generation.model_json_schema() for method, kind in kinds.items() if kind.generation
@@ -50,6 +52,7 @@ def surface(openapi):
         "inputs": inputs,
         "names": [
             *(f"dalsegno.{name}" for name in dalsegno.__all__),
+            *(f"dalsegno.job.{name}" for name in job.__all__),
             *(f"DALSEGNO_{name.upper()}" for name in Settings.model_fields),
             *(f"{method} preset {name}" for method, kind in kinds.items() for name in kind.presets),
             *(f"{method} score {name}" for method, kind in kinds.items() for name in kind.scores),

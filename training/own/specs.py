@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from pydantic import create_model
 
@@ -57,7 +57,7 @@ def derive_spec(kind: Any, scores: Mapping[str, Any] | None = None) -> type[RunS
                 raise TypeError(f"{kind.__name__}.{name} declares options, so it must subclass dalsegno.Options")
             before = inherited.model_fields[name.lower()].annotation
             sections[name.lower()] = own if issubclass(own, before) else create_model(name, __base__=(own, before)), ...
-    spec: Any = create_model("Spec", __base__=inherited, **sections)
+    spec = cast(type[PlainSpec], create_model("Spec", __base__=inherited, **sections))
     spec.owner = kind
     spec.summary = (kind.__doc__ or inherited.summary).strip().partition("\n")[0]
     if scores:

@@ -30,8 +30,7 @@ class Calls:
     """Each public method answers the call of that name. Training and evaluation each fill in their own."""
 
     def __init__(self, kind: str, spec: Spec, params: dict[str, Any], restore: Path | None, scratch: Path) -> None:
-        data = {source.name: source.uri for source in spec.evaluation.data or []}
-        self._settings = {"kind": kind, "params": params, "data": data, "restore": restore and str(restore)}
+        self._settings = {"kind": kind, "params": params, "data": spec.paths, "restore": restore and str(restore)}
         self._scratch = scratch
         scratch.mkdir(parents=True, exist_ok=True)
 

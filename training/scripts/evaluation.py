@@ -90,7 +90,7 @@ class Evaluation:
     ) -> None:
         self._spec, self._assignment, self._reporter, self._stop_requested = spec, assignment, reporter, stop_requested
         self._variables = device_variables(assignment.device) | variables
-        self._data = _data_stamps(spec, Files.of(assignment))
+        self._data = _data_stamps(spec.paths.get("evaluation"), Files.of(assignment))
         self.script: ScriptProcess | None = None
 
     def run(self, results: Path) -> Evaluated:
@@ -101,7 +101,7 @@ class Evaluation:
         codes = [code for code in (assignment.evaluation_code, assignment.code) if code]
         measure = Measure(spec.evaluation.entry, codes, spec.script.params)
         scored = self._score(measure, assignment.checkpoint, results)
-        compared = assignment.baseline and self._compare(measure, assignment.baseline, results / "baseline")
+        compared = self._compare(measure, assignment.baseline, results / "baseline") if assignment.baseline else None
         return Evaluated(scores=scored.scores, samples=scored.samples, checks=judge(spec, scored, compared))
 
     def _compare(self, ours: Measure, baseline: Baseline, results: Path) -> Results | str:
@@ -189,13 +189,11 @@ class Evaluation:
         return scored
 
 
-def _data_stamps(spec: Spec, files: Files) -> str | None:
-    """A digest of the names, sizes and times of the files in `evaluation.data`."""
-    digest = hashlib.sha256()
-    for source in spec.evaluation.data or []:
-        is_file = files.is_file(source.uri)
-        found = [files.stat(source.uri)] if is_file else sorted(file for _, file in files.below(source.uri))
-        if not found:
-            raise DalSegnoError(f"evaluation.data: '{source.uri}' is missing or empty")
-        digest.update(json.dumps([source.name, found]).encode())
-    return digest.hexdigest() if spec.evaluation.data else None
+def _data_stamps(uri: str | None, files: Files) -> str | None:
+    """A digest of the names, sizes and times of the files that are evaluated on."""
+    if uri is None:
+        return None
+    found = [files.stat(uri)] if files.is_file(uri) else sorted(file for _, file in files.below(uri))
+    if not found:
+        raise DalSegnoError(f"evaluation.data: '{uri}' is missing or empty")
+    return hashlib.sha256(json.dumps(found).encode()).hexdigest()

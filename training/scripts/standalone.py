@@ -57,7 +57,8 @@ class _Folder(_Console):
     def write(self, record: Record) -> None:
         match record:
             case Started():
-                self._metrics = MetricsFile(self._workspace.root / "metrics.jsonl", self._resumed and record.step)
+                resumed = record.step if self._resumed else None
+                self._metrics = MetricsFile(self._workspace.root / "metrics.jsonl", resumed)
                 for earlier in self._metrics.earlier:
                     self._remember(earlier["step"], earlier["values"])
             case Measured():

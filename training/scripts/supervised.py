@@ -55,5 +55,10 @@ def _evaluate(evaluation: Evaluation, workspace: Workspace, journal: Reporter) -
 
 def _show_stacks_of(holder: TrainingRank | Evaluation) -> None:
     """At a stall the worker asks this process for its stacks, and it is the script's that tell."""
+
+    def dump(*_: object) -> None:
+        if holder.script:
+            holder.script.dump_stacks()
+
     faulthandler.unregister(signal.SIGUSR2)
-    signal.signal(signal.SIGUSR2, lambda *_: holder.script and holder.script.dump_stacks())
+    signal.signal(signal.SIGUSR2, dump)

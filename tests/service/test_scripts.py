@@ -1,0 +1,127 @@
+"""Users' scripts, through the real service."""
+
+import os
+import signal
+
+import pytest
+
+from dalsegno import Client
+from support.cluster import Cluster
+from support.packages import write
+from support.scripts import COUNTER, SCORER, TOTALS
+from support.waiting import until
+
+pytestmark = pytest.mark.slow
+SCORED = {"entry": "eval.py", "scores": {"total": "highest"}}
+
+
+@pytest.fixture(scope="module")
+def cluster(starter, tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("scripts"), starter("audio_ssl")["run.yaml"]) as cluster:
+        cluster.start().start_worker("b", slots=1)
+        cluster.client = Client(cluster.url, cluster.command("tokens", "create", "coder", "--run-code").stdout.strip())
+        yield cluster
+
+
+def submit(cluster, folder, source, scorer=SCORER, args=(), params=None, **fields):
+    code = write(folder, {"train.py": source, "eval.py": scorer})
+    script = {"entry": "train.py", "args": list(args), "params": params or {}}
+    return cluster.client.submit({"method": "script", "code": code, "script": script, **fields}).id
+
+
+def totals(cluster, run_id):
+    cluster.wait_for_state(run_id, "succeeded")
+    return cluster.client.metrics(run_id, "train/total").series["train/total"].values
+
+
+def log(cluster, run_id):
+    return "\n".join(line.text for line in cluster.client.logs(run_id))
+
+
+def evaluated(cluster, run_id):
+    cluster.wait_for_state(run_id, "succeeded")
+    [evaluation] = cluster.client.evaluations(run_id)
+    return cluster.client.wait(evaluation)
+
+
+def test_on_two_nodes_it_outlives_a_kill_and_a_pause_and_is_scored_and_forked(cluster, tmp_path):
+    hold, pid = write(tmp_path, {"hold": ""}) / "hold", tmp_path / "pid-1"
+    fields = {"resources": {"nodes": 2}, "evaluation": SCORED, "checkpoint": {"keep_last": 2}}
+    run_id = submit(cluster, tmp_path / "code", COUNTER, params={"steps": 10, "hold": str(hold)}, **fields)
+    cluster.wait(run_id, lambda run: run.step == 7 and cluster.steps_saved(run_id) == [5], "step 7")
+    first = until(lambda: pid.exists() and pid.read_text(), "rank 1")
+    os.kill(int(first), signal.SIGKILL)
+    until(lambda: pid.read_text() not in ("", first), "the second attempt")
+    cluster.wait(run_id, lambda run: run.step == 7, "step 7 again")
+    cluster.client.pause(run_id)
+    assert (cluster.wait_for_state(run_id, "paused").total_steps, cluster.steps_saved(run_id)) == (10, [5, 7])
+    hold.unlink()
+    cluster.client.resume(run_id)
+
+    assert (totals(cluster, run_id), cluster.steps_saved(run_id)) == (TOTALS, [7, 10])
+    assert evaluated(cluster, run_id).scores["total"].value == 55.75
+    files = cluster.client.download(f"{run_id}:10", tmp_path / "fetched") / "files"
+    assert sorted(path.name for path in files.iterdir()) == ["0.json", "1.json", "config.json"]
+    fork = cluster.client.submit({"fork_from": f"{run_id}:7", "script": {"params": {"rate": 0}}}).id
+    assert totals(cluster, fork)[-3:] == [TOTALS[6]] * 3
+
+
+def test_a_script_that_knows_nothing_of_us_joins_its_ranks_and_may_be_silent(cluster, tmp_path):
+    source = """
+        import sys, time, torch
+        from accelerate import Accelerator
+        accelerator = Accelerator()
+        time.sleep(4)
+        print(sys.argv[1:], accelerator.reduce(torch.tensor(accelerator.process_index + 1.0)))
+    """
+    resources = {"nodes": 2, "stall_seconds": 2, "max_retries": 0}
+    run_id = submit(cluster, tmp_path, source, args=["a b", "$HOME;", 3], resources=resources)
+    cluster.wait_for_state(run_id, "succeeded")
+    assert log(cluster, run_id).count("['a b', '$HOME;', '3'] tensor(3.)") == 2
+
+
+def test_one_that_never_asks_is_paused_all_the_same(cluster, tmp_path):
+    run_id = submit(cluster, tmp_path, "import time; print('asleep'); time.sleep(999)")
+    until(lambda: "asleep" in log(cluster, run_id), "its first line")
+    cluster.client.pause(run_id)
+    cluster.wait_for_state(run_id, "paused")
+
+
+@pytest.mark.parametrize(
+    ("source", "attempts", "words"),
+    [
+        ("print('no data'); raise SystemExit(3)", 1, "train.py exited with status 3: no data"),
+        ("def step():\n  1 / 0\nstep()", 1, "train.py, line 2: ZeroDivisionError"),
+        ("from dalsegno import job\njob.log(1, 0.5)", 1, "train.py, line 2: TypeError: job.log takes"),
+        ("import time\nfrom dalsegno import job\njob.log(1, {'a': 1})\ntime.sleep(999)", 1, "stalled"),
+        ("import os\nimport absent", 0, "train.py, line 2: ModuleNotFoundError"),
+        ("for step in range(3)\n  pass", 0, "train.py, line 1: SyntaxError"),
+    ],
+)
+def test_a_failure_is_told_in_the_users_terms(cluster, tmp_path, source, attempts, words):
+    run = cluster.client.wait(submit(cluster, tmp_path, source, resources={"max_retries": 0, "stall_seconds": 3}))
+    assert (run.state, len(run.attempts), words in run.reason) == ("failed", attempts, True), run.reason
+    assert "dalsegno" not in (run.error.traceback or "")
+
+
+def test_a_baseline_counts_only_if_both_codes_measure_it_alike(cluster, tmp_path):
+    def run(name, rate, scorer=SCORER, **evaluation):
+        params = {"steps": 5, "rate": rate}
+        return submit(cluster, tmp_path / name, COUNTER, scorer, params=params, evaluation=SCORED | evaluation)
+
+    baseline = run("baseline", 2)
+    against = {"baseline": evaluated(cluster, baseline).checkpoint_id}
+    better, worse = run("better", 3, SCORER + "    # edited", **against), run("worse", 1, **against)
+    flattered = run("flattered", 1, SCORER.replace("total + example", "9 * total + example"), **against)
+    assert [evaluated(cluster, one).verdict for one in (better, worse, flattered)] == ["passed", "failed", "failed"]
+    assert "do not measure the same" in evaluated(cluster, flattered).checks[0].message
+
+
+def test_its_paths_are_checked_at_submission_and_its_samples_are_stored(cluster, tmp_path):
+    source = "from dalsegno import job\njob.sample(3, job.data['train'], 'as it was read')"
+    data = write(cluster.folder, {"words.txt": "hello"}) / "words.txt"
+    run_id = cluster.wait_for_state(submit(cluster, tmp_path, source, data={"train": str(data)}), "succeeded").id
+    [rendered] = cluster.client.samples(run_id)
+    assert (rendered.step, rendered.samples[0].caption) == (3, "as it was read")
+    missing = cluster.client.wait(submit(cluster, tmp_path, source, data={"train": f"{data}.absent"}))
+    assert (missing.state, missing.attempts, "data.train" in missing.reason) == ("failed", [], True)
