@@ -1,4 +1,4 @@
-"""Why a request is refused. `problems.py` turns these into replies."""
+"""Why a request is refused. `routes/error_replies.py` turns these into replies."""
 
 
 class Refusal(Exception):

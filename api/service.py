@@ -63,13 +63,13 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        rehearsals = asyncio.create_task(self._rehearse_heartbeats())
+        probing = asyncio.create_task(self._probe_heartbeat_lane())
         for chore in self.chores:
             chore.thread.start()
         try:
             yield
         finally:
-            rehearsals.cancel()
+            probing.cancel()
             for chore in self.chores:
                 chore.stop()
             self._scheduling.thread.join(5)
@@ -84,7 +84,7 @@ class Service:
     def sweep(self) -> None:
         garbage.sweep(self.database, self.store, now())
 
-    async def _rehearse_heartbeats(self) -> None:
+    async def _probe_heartbeat_lane(self) -> None:
         """Go the way that a heartbeat goes, to learn whether one would be answered now."""
 
         def touch_database() -> None:

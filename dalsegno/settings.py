@@ -36,7 +36,7 @@ class Settings(BaseSettings):
     cache_dir: Path = Path()
     """Folder for downloaded and prepared data. Default: in the home folder."""
     cache_gb: float = Field(100, gt=0)
-    """Bound in GB on the blocks of S3 data that a node keeps, and the same again on its copies of models."""
+    """Bound in GB on the blocks of S3 data that a node keeps; the same again on its models, and on its environments."""
     tracker_dir: Path = Path()
     """Where a node's trackers write; TensorBoard's files go to `tensorboard` in it. Default: in the home folder."""
     lease_seconds: float = Field(60, ge=2)

@@ -2,4 +2,4 @@
 
 from . import source
 
-source.pin()
+source.snapshot()

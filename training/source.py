@@ -52,5 +52,5 @@ class _Finder:
         return spec
 
 
-def pin() -> None:
+def snapshot() -> None:
     sys.meta_path.insert(0, _Finder())

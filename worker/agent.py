@@ -23,7 +23,7 @@ from dalsegno.storage.store import StoreUnavailable
 from dalsegno.wire import protocol
 from dalsegno.wire.broker import is_embedded
 
-from . import checks, devices
+from . import devices, path_checks
 from .addresses import LOOPBACK, own_address
 from .attempt.supervisor import Host, Supervisor
 from .code_checks import CodeChecker
@@ -203,7 +203,7 @@ class Agent:
     def _check(self, job_id: str) -> None:
         def check() -> None:
             request = protocol.CheckRequest.model_validate_json(self._link.send(f"checks/{job_id}/claim"))
-            problems, origin = checks.check(request.locations, self._host.settings.data_roots)
+            problems, origin = path_checks.check(request.locations, self._host.settings.data_roots)
             found: dict[str, Any] = {"problems": problems, "origin": origin}
             if request.own and not problems:
                 request.own.question.origin = request.own.question.origin or origin

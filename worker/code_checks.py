@@ -16,10 +16,10 @@ from dalsegno.documents import storable
 from dalsegno.errors import DalSegnoError
 from dalsegno.schemas import FieldMessage
 from dalsegno.storage.store import StoreUnavailable, open_store
-from dalsegno.wire.describing import Answer, Inquiry, Question, files_in
+from dalsegno.wire.describing import Answer, DescriberTask, Question, files_in
 from dalsegno.wire.protocol import CodeCheck, StoredCode
 
-from . import checks
+from . import path_checks
 from .attempt.supervisor import Host
 from .launch.installing import Installation, installed
 from .launch.programs import DESCRIBER, Program
@@ -46,7 +46,7 @@ class CodeChecker:
                 return found | {"problems": problems, "traceback": answer.traceback}
             if resolution := answer.resolution:
                 question, found["resolution"] = Question(document=resolution.spec, is_resolved=True), resolution
-                found["problems"], _ = checks.check(resolution.descriptor["paths"], self._host.settings.data_roots)
+                found["problems"], _ = path_checks.check(resolution.descriptor["paths"], self._host.settings.data_roots)
         return found
 
     def build(self, stored: StoredCode) -> str | None:
@@ -74,16 +74,16 @@ class CodeChecker:
         try:
             with self._installed(stored) as ((code, packages[stored.digest]), scratch):
                 roles = {"holds_training": trains, "holds_scoring": scores}
-                inquiry = Inquiry(question=question, code=code, seconds=self._host.settings.import_seconds, **roles)
-                return self._describe(inquiry, code, scratch)
+                task = DescriberTask(question=question, code=code, seconds=self._host.settings.import_seconds, **roles)
+                return self._describe(task, code, scratch)
         except StoreUnavailable:
             raise
         except (DalSegnoError, OSError) as error:
             return Answer(problems=[("code", storable(str(error).removeprefix("code: ")))])
 
-    def _describe(self, inquiry: Inquiry, code: InstalledCode, scratch: Path) -> Answer:
-        (asked, answered), log, document = files_in(scratch), scratch / "log", inquiry.question.document
-        asked.write_text(inquiry.model_dump_json())
+    def _describe(self, task: DescriberTask, code: InstalledCode, scratch: Path) -> Answer:
+        (asked, answered), log, document = files_in(scratch), scratch / "log", task.question.document
+        asked.write_text(task.model_dump_json())
         log.touch()
         # Secrets reach only ranks. Code that reads one as it is imported should still get past this check.
         variables = dict.fromkeys(document.get("secrets") or [], "") | (document.get("env") or {})
@@ -97,7 +97,7 @@ class CodeChecker:
             is_fresh=bool(document.get("env")),
         )
         with self._host.forks.launch(program) as keeper:
-            keeper.settimeout(inquiry.seconds + START_SECONDS)
+            keeper.settimeout(task.seconds + START_SECONDS)
             with suppress(OSError):
                 keeper.recv(1)
             with suppress(OSError):  # which has the keeper end whatever is left

@@ -361,7 +361,7 @@ class SeriesTail(Base):
 
 
 class SeriesChunk(Base):
-    """A sealed stretch of a series, packed by `packing.py`."""
+    """A sealed stretch of a series, packed by `arrays.py`."""
 
     __tablename__ = "chunks"
     series_id: Mapped[int] = _of("series.id", primary_key=True)

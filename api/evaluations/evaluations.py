@@ -71,7 +71,7 @@ def with_resolved_baseline(session: Session, spec: RunSpec) -> RunSpec:
     return spec.model_copy(update={"evaluation": spec.evaluation.model_copy(update={"baseline": baseline.id})})
 
 
-def follow(session: Session, run: Job, checkpoint: Checkpoint) -> None:
+def queue_if_due(session: Session, run: Job, checkpoint: Checkpoint) -> None:
     """Queue the evaluation that the run's spec asks for, in the transaction that commits the checkpoint."""
     when = run.spec["evaluation"]["when"]
     if when == "never" or (when == "final" and checkpoint.step != run.total_steps):
@@ -79,7 +79,7 @@ def follow(session: Session, run: Job, checkpoint: Checkpoint) -> None:
     _enqueue_automatic(session, run, checkpoint)
 
 
-def follow_end(session: Session, run: Job) -> None:
+def queue_final(session: Session, run: Job) -> None:
     """A script need not say how long it is, so which checkpoint was its last is known only now."""
     saved, run.total_steps = checkpoints.committed(session, run.id), run.total_steps or run.step
     if run.spec["evaluation"]["when"] == "never":

@@ -24,7 +24,7 @@ def counts_for(evaluation: Job, run: Job) -> bool:
     return all(ours.get(term) == theirs.get(term) for term in ("data", "weights", "entry", "code"))
 
 
-def take(session: Session, evaluation: Job) -> None:
+def update_from(session: Session, evaluation: Job) -> None:
     run = session.scalar(select(Job).where(Job.id == evaluation.run_id))
     if not (run and evaluation.result and counts_for(evaluation, run) and evaluation.step >= run.scored_step):
         return

@@ -179,9 +179,9 @@ def _close(session: Session, attempt: Attempt) -> None:
     no_verdict = "; ".join(f"no verdict on {check['score']}: {check['message']}" for check in undecided)
     move(session, job, ending.state, no_verdict or ending.reason)
     if job.state == "succeeded" and "scores" in (job.result or {}):
-        run_scores.take(session, job)
+        run_scores.update_from(session, job)
     if job.traits.trains and job.state == "succeeded":
-        evaluations.follow_end(session, job)
+        evaluations.queue_final(session, job)
     checkpoints.sweep_uncommitted(session, attempt)
     prune_what_it_used(session, job)
 

@@ -90,7 +90,7 @@ def _commit(session: Session, attempt: Attempt, checkpoint: Checkpoint) -> None:
     sequels = {"its webhooks": lambda: webhooks.announce_checkpoint(session, checkpoint)}
     if checkpoints.resume_point(session, run) == checkpoint.id:  # not one that a restore has made late
         attempt.kept_until = checkpoint.saved_at
-        sequels["its evaluation"] = lambda: evaluations.follow(session, run, checkpoint)
+        sequels["its evaluation"] = lambda: evaluations.queue_if_due(session, run, checkpoint)
     sequels["retention"] = lambda: checkpoints.prune(session, run.id)
     for name, sequel in sequels.items():
         if why := bad_records.try_out(session, sequel):

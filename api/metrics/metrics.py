@@ -20,8 +20,8 @@ from dalsegno.wire.nonfinite import to_json
 
 from ..db.tables import Job, Rewind, Series, SeriesChunk, SeriesTail
 from ..errors import Conflict, NotFound
-from . import packing, sparklines
-from .packing import POINT, SPAN, SPAN_POINTS
+from . import arrays, sparklines
+from .arrays import POINT, SPAN, SPAN_POINTS
 
 SEAL_AT, CHUNK_POINTS = 512, 4096
 MAX_OWN_SERIES = 2000
@@ -69,14 +69,14 @@ def append(session: Session, job: Job, new: Mapping[str, Columns], *, by_trainer
         steps, values = new[series.name]
         points = np.empty(len(steps), POINT)
         points["step"], points["value"], points["revision"] = steps, values, job.revision
-        points = packing.merged([points])
+        points = arrays.merged([points])
         if series.last_step is None or points["step"][-1] >= series.last_step:
             _set_last(series, points)
         if late := points["step"].searchsorted(series.sealed_to, "right"):
             _seal(session, series, points[:late])
             points = points[late:]
         if series.tail_points + len(points) >= SEAL_AT:
-            _seal(session, series, packing.merged([_take_tail(session, series), points]))
+            _seal(session, series, arrays.merged([_take_tail(session, series), points]))
         elif len(points):
             series.tail_points += len(points)
             tail_rows.append({"series_id": series.id, "revision": job.revision, "points": points.tobytes()})
@@ -89,7 +89,7 @@ def withdraw(session: Session, job: Job, step: int) -> None:
     """Drop the trainer's points past `step`."""
     affected = [one for one in _trainers(session, job) if one.last_step is not None and one.last_step > step]
     for series in affected:
-        cut = packing.merged([_take_chunks(session, series, step + 1, LAST_STEP), _take_tail(session, series)])
+        cut = arrays.merged([_take_chunks(session, series, step + 1, LAST_STEP), _take_tail(session, series)])
         series.sealed_to = min(series.sealed_to, step)
         _seal(session, series, cut[cut["step"] <= step])
         last_chunk = (
@@ -98,7 +98,7 @@ def withdraw(session: Session, job: Job, step: int) -> None:
             .order_by(SeriesChunk.first_step.desc())
             .limit(1)
         )
-        _set_last(series, packing.merged(map(packing.unpack, session.scalars(last_chunk))))
+        _set_last(series, arrays.merged(map(arrays.unpack, session.scalars(last_chunk))))
     if affected:
         _show_latest(job, affected)
         job.revision, job.sparkline = job.revision + 1, sparklines.up_to(job.sparkline, step)
@@ -123,7 +123,7 @@ def inherit(session: Session, fork: Job, parent: Job, step: int) -> None:
 class Reading(NamedTuple):
     """`schemas.Metrics`, whose series are read one at a time as they are asked for. Keep the session open."""
 
-    series: Iterable[tuple[str, packing.Columns]]
+    series: Iterable[tuple[str, arrays.Columns]]
     cursor: int
     rewind_to: int | None
 
@@ -131,7 +131,7 @@ class Reading(NamedTuple):
         yield b'{"series":{'
         for number, (name, columns) in enumerate(self.series):
             yield b"," * (number > 0) + json.dumps(name).encode() + b":"
-            yield from packing.as_json(columns)
+            yield from arrays.as_json(columns)
         rewind = b"" if self.rewind_to is None else b',"rewind_to":%d' % self.rewind_to
         yield b'},"cursor":"%d"%b}' % (self.cursor, rewind)
 
@@ -150,10 +150,10 @@ def read(
         for series_id, points in session.connection().execute(_TAILS, bounds | {"ids": ids}):
             tails[series_id].append(points)
 
-    def columns(row: Any) -> packing.Columns:
+    def columns(row: Any) -> arrays.Columns:
         if row is None:
-            return packing.exactly(packing.merged([]))
-        return _read(session, row, packing.merged(tails.pop(row.id, [])), bounds | {"id": row.id}, most)
+            return arrays.every_point(arrays.merged([]))
+        return _read(session, row, arrays.merged(tails.pop(row.id, [])), bounds | {"id": row.id}, most)
 
     series = ((name, columns(row)) for name, row in wanted.items())
     return Reading(series, overview[0].revision, None if cursor is None else overview[0].rewind_to)
@@ -165,7 +165,7 @@ def value_at(session: Session, job: Job, name: str, step: int) -> float | None:
     return next(iter(columns["values"].tolist()), None)
 
 
-def _read(session: Session, series: Any, points: np.ndarray, bounds: dict[str, Any], most: int) -> packing.Columns:
+def _read(session: Session, series: Any, points: np.ndarray, bounds: dict[str, Any], most: int) -> arrays.Columns:
     """`series` is a row of the overview, and `points` are those of its tail."""
     first, last, since = bounds["first"], bounds["last"], bounds["since"]
     summaries = None
@@ -177,14 +177,14 @@ def _read(session: Session, series: Any, points: np.ndarray, bounds: dict[str, A
             summaries = spans if spans["count"].sum() >= enough else None
         if summaries is None or first > 0 or last < series.sealed_to:
             packed = connection.scalars(_CHUNKS if summaries is None else _CHUNKS_AT_THE_ENDS, bounds)
-            points = packing.merged([*map(packing.unpack, packed), points])
+            points = arrays.merged([*map(arrays.unpack, packed), points])
             points = points[points["revision"] > since] if since else points
     points = points[slice(*points["step"].searchsorted([first, last + 1]))]
     if summaries is None:
-        return packing.exactly(points) if len(points) <= most else packing.in_buckets(packing.spans_of(points), most)
+        return arrays.every_point(points) if len(points) <= most else arrays.in_buckets(arrays.spans_of(points), most)
     before = points["step"].searchsorted(summaries["step"][0])
-    parts: list[Any] = [packing.spans_of(points[:before]), summaries, packing.spans_of(points[before:])]
-    return packing.in_buckets(np.frombuffer(b"".join(parts), SPAN), most)
+    parts: list[Any] = [arrays.spans_of(points[:before]), summaries, arrays.spans_of(points[before:])]
+    return arrays.in_buckets(np.frombuffer(b"".join(parts), SPAN), most)
 
 
 def _claim(session: Session, job: Job, new: Mapping[str, Columns], by_trainer: bool) -> list[Series]:
@@ -219,13 +219,13 @@ def _trainers(session: Session, job: Job) -> Sequence[Series]:
 def _take_tail(session: Session, series: Series) -> np.ndarray:
     rows = session.connection().execute(_TAKE_TAIL, {"id": series.id}).all() if series.tail_points else []
     series.tail_points = 0
-    return packing.merged(points for _, points in sorted(rows))
+    return arrays.merged(points for _, points in sorted(rows))
 
 
 def _take_chunks(session: Session, series: Series, first: int, last: int) -> np.ndarray:
     """Remove the chunks that reach into a range of steps, and return their points."""
     packed = session.connection().scalars(_TAKE_CHUNKS, {"id": series.id, "first": first, "last": last})
-    return packing.merged(map(packing.unpack, packed))
+    return arrays.merged(map(arrays.unpack, packed))
 
 
 def _seal(session: Session, series: Series, points: np.ndarray) -> None:
@@ -233,15 +233,15 @@ def _seal(session: Session, series: Series, points: np.ndarray) -> None:
         return
     first, last = points["step"][[0, -1]].tolist()
     if first <= series.sealed_to:
-        points = packing.merged([_take_chunks(session, series, first, last), points])
+        points = arrays.merged([_take_chunks(session, series, first, last), points])
     rows = [
         {
             "series_id": series.id,
             "first_step": int(part["step"][0]),
             "last_step": int(part["step"][-1]),
             "revision": int(part["revision"].max()),
-            "summary": packing.summarise(part),
-            "points": packing.pack(part),
+            "summary": arrays.summarise(part),
+            "points": arrays.pack(part),
         }
         for part in np.array_split(points, math.ceil(len(points) / CHUNK_POINTS))
     ]

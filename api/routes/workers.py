@@ -128,7 +128,7 @@ def commit_part(service: TheService, attempt_id: str, message: protocol.Checkpoi
 @lane("workers")
 def deliver(service: TheService, attempt_id: str, message: protocol.UploadedFiles) -> None:
     with service.database.deciding() as session:
-        outputs.take(session, attempt_id, message)
+        outputs.record_upload(session, attempt_id, message)
 
 
 @router.post("/attempts/{attempt_id}/finish", status_code=204)

@@ -26,7 +26,7 @@ _WANTED = select(Profile.attempt_id, Profile.id, Profile.steps).where(  # built 
 )
 
 
-def take(session: Session, attempt_id: str, message: UploadedFiles) -> None:
+def record_upload(session: Session, attempt_id: str, message: UploadedFiles) -> None:
     attempt = attempts.live_placement(session, attempt_id, message).attempt
     if why := bad_records.flaw(message.record) or bad_records.try_out(
         session, lambda: _record(session, attempt, message)

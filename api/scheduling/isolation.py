@@ -26,10 +26,10 @@ def isolated(session: Session, job_id: str) -> Iterator[None]:
     except (OperationalError, InterfaceError):
         raise
     except Exception as error:
-        blame(session, job_id, error)
+        fail_job(session, job_id, error)
 
 
-def blame(session: Session, job_id: str, error: Exception) -> None:
+def fail_job(session: Session, job_id: str, error: Exception) -> None:
     """A job that waits is failed, or it would keep its place in the queue for ever."""
     error.add_note(f"in job {job_id}")
     faults(session).append(error)

@@ -16,7 +16,7 @@ from ..code import builds
 from ..db.tables import Attempt, Hold, Job, Node, Placement
 from ..jobs import attempts
 from ..jobs.jobs import UNCHECKED
-from .isolation import blame, isolated
+from .isolation import fail_job, isolated
 from .leases import UNREACHABLE
 from .scheduler import Kind, Machine, Running, Waiting, queue_order, schedule, widest
 
@@ -59,7 +59,7 @@ def place(session: Session, moment: datetime) -> None:
         try:
             waiting[row.id] = _waiting(row)
         except Exception as error:  # a savepoint for each of thousands would cost more than the round
-            blame(session, row.id, error)
+            fail_job(session, row.id, error)
             queue = [other for other in queue if other is not row]
     machines = [
         Machine(
@@ -121,7 +121,7 @@ def _place_without_devices(session: Session, job: Job) -> None:
     if ready:
         attempts.start(session, job, "cpu", {min(ready, key=lambda name: (name not in warm, name)): [0]})
     else:
-        job.reason = "waiting for a node that is online and lists no other batch"
+        job.reason = f"waiting for a node that is online and busy with no other {job.kind}"
 
 
 def in_queue_order(session: Session) -> list[int]:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, NoReturn
 import dalsegno
 
 from ..code.archives import is_checkout
-from ..code.blame import in_users_terms
 from ..code.installed import InstalledCode
 from ..code.packing import pack
 from ..code.submitting import data_of
+from ..code.tracebacks import in_users_terms
 from ..errors import DalSegnoError, Problem, SpecError
 from ..settings import read_settings
 from ..spec import RunSpec, read_spec, spec_class

@@ -58,7 +58,7 @@ class Packer:
 
     def _compare_trainers(self, folders: Sequence[Path]) -> None:
         """That of the checkout around one of these folders, or else the one that is installed, with the workers'."""
-        trainer = next(filter(None, map(trainers.around, folders)), None) or trainers.installed()
+        trainer = next(filter(None, map(trainers.of_checkout, folders)), None) or trainers.installed()
         if not is_checkout(trainer.parent):  # it is from a wheel, which nobody edits
             return
         theirs = {node.trainer for node in self._client.nodes() if node.trainer and node.state != "offline"}

@@ -16,7 +16,7 @@ def installed() -> Path:
     return Path(found.origin).parent
 
 
-def around(folder: Path) -> Path | None:
+def of_checkout(folder: Path) -> Path | None:
     """That of the checkout in which a folder lies, if it does."""
     return next((up / "training" for up in (folder, *folder.parents) if is_checkout(up)), None)
 

@@ -50,7 +50,7 @@ def checkpoint(step: SupportsIndex) -> Iterator[Path]:
         folder = _host().begin_checkpoint(number)
         try:
             yield folder
-            files, empty_folders = contents.settle(folder)
+            files, empty_folders = contents.list_entries(folder)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             _host().abandon_checkpoint(number)

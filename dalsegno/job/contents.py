@@ -11,7 +11,7 @@ MOST_ENTRIES = 2000  # from one rank
 LONGEST_PATH = 500  # bytes
 
 
-def settle(folder: Path) -> tuple[list[str], list[str]]:
+def list_entries(folder: Path) -> tuple[list[str], list[str]]:
     """The names of its files and its empty folders. Links become copies, since what they lead to may yet change."""
     if not folder.is_dir():
         raise FileNotFoundError("job.checkpoint: its folder has been removed; write into the folder that it gives")

@@ -17,7 +17,7 @@ class Question(BaseModel):
     parent: tuple[dict[str, Any], int, int] | None = None  # of a fork: its spec, the step, and its total steps
 
 
-class Inquiry(BaseModel):
+class DescriberTask(BaseModel):
     question: Question
     code: InstalledCode
     holds_training: bool
@@ -38,4 +38,4 @@ class Answer(BaseModel):
 
 
 def files_in(folder: Path) -> tuple[Path, Path]:
-    return folder / "inquiry.json", folder / "answer.json"
+    return folder / "task.json", folder / "answer.json"

@@ -113,7 +113,7 @@ def test_a_baseline_counts_only_if_both_codes_measure_it_alike(cluster, tmp_path
     against = {"baseline": evaluated(cluster, baseline).checkpoint_id}
     better, worse = run("better", 3, SCORER + "    # edited", **against), run("worse", 1, **against)
     flattered = run("flattered", 1, SCORER.replace("total + example", "9 * total + example"), **against)
-    assert [evaluated(cluster, one).verdict for one in (better, worse, flattered)] == ["passed", "failed", "failed"]
+    assert [evaluated(cluster, one).verdict for one in (better, worse, flattered)] == ["passed", "failed", None]
     assert "do not measure the same" in evaluated(cluster, flattered).checks[0].message
 
 

@@ -34,7 +34,7 @@ from ..evaluation.evaluator import Evaluator
 from ..evaluation.scores import Results
 from ..launch.failures import describe
 from ..launch.standalone import FolderReporter, train_standalone
-from .suspects import suspects
+from .diagnosis import likely_causes
 
 STEPS, EXAMPLES = 6, 8
 TOLERANCE = 1e-4  # relative; the number of ranks changes the order of sums, and nothing else
@@ -219,4 +219,4 @@ def _investigate(trial: _Trial, name: str) -> None:
         cache_dir=settings.cache_dir,
         cache_gb=settings.cache_gb,
     )
-    (trial.folder / f"{name}.txt").write_text("\n".join(suspects(assignment, Workspace(trial.folder / name))))
+    (trial.folder / f"{name}.txt").write_text("\n".join(likely_causes(assignment, Workspace(trial.folder / name))))

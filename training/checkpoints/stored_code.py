@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dalsegno.code.blame import in_users_terms
+from dalsegno.code.tracebacks import in_users_terms
 from dalsegno.errors import DalSegnoError, DataError
 from dalsegno.settings import read_settings
 from dalsegno.spec import METHODS, RunSpec

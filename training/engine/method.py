@@ -152,7 +152,7 @@ class Method(ABC, Generic[Spec, Model, Batch]):
         """Whether this tensor may be in only one of the model and `init_from`."""
         return False
 
-    def pin(self, weights: Weights, resumed: bool) -> None:
+    def guard_frozen(self, weights: Weights, resumed: bool) -> None:
         """For a part that must never change: note `init_from`'s weights in `assets`, or check a checkpoint's.
 
         Runs on one rank, with whole tensors.
@@ -164,7 +164,7 @@ class Method(ABC, Generic[Spec, Model, Batch]):
         `weights` are this rank's shards. Tensors of one shape are sharded alike.
         """
 
-    def group(self, name: str, parameter: Tensor, owner: nn.Module) -> Group:
+    def parameter_group(self, name: str, parameter: Tensor, owner: nn.Module) -> Group:
         return Group(weight_decay=float(parameter.ndim > 1 and not isinstance(owner, nn.Embedding)))
 
     def is_averaged(self, name: str, parameter: Tensor) -> bool:

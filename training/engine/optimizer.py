@@ -28,7 +28,7 @@ class Optimizer:
         self._groups: dict[Group, list[str]] = defaultdict(list)
         for name, parameter in self._trained.items():
             owner = replica.model.get_submodule(name.rpartition(".")[0])
-            self._groups[method.group(name, parameter, owner)].append(name)
+            self._groups[method.parameter_group(name, parameter, owner)].append(name)
         self._averaged = [name for name, parameter in parameters.items() if method.is_averaged(name, parameter)]
 
         self._extra: dict[str, Shard] = {}

@@ -6,7 +6,7 @@ import traceback
 
 import torch
 
-from dalsegno.code.blame import in_users_terms
+from dalsegno.code.tracebacks import in_users_terms
 from dalsegno.documents import storable
 from dalsegno.spec.registry import trusted_folders
 from dalsegno.wire.journal import Noted, Rendered

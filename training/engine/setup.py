@@ -98,7 +98,7 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
     try:
         replica = Replica(method, world, weights)
         if weights is not None:
-            world.from_first(lambda: method.pin(weights, resumed=checkpoint is not None))
+            world.from_first(lambda: method.guard_frozen(weights, resumed=checkpoint is not None))
     except DataError as error:
         raise DataError(f"{'the checkpoint' if checkpoint else 'init_from'}: {error}") from None
     if not checkpoint:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dalsegno.code.blame import in_users_terms
+from dalsegno.code.tracebacks import in_users_terms
 from dalsegno.documents import merge, storable
 from dalsegno.errors import DalSegnoError, DataError
 from dalsegno.spec import restore
@@ -23,8 +23,8 @@ from ..engine.setup import configure_torch
 from ..identity import builtin_of, note_installed
 from ..monitoring.reporting import Reporter
 from ..parallel.world import pick_device
-from .elsewhere import FailedElsewhere, Pulse, call_under
 from .evaluator import Evaluator
+from .other_process import OtherProcessFailed, Pulse, call_under
 from .scorers import score_outputs
 from .scores import Report, Results, summarise
 
@@ -95,7 +95,7 @@ class Comparison:
             return obstacle or "no rule compares with it"
         try:
             results = self._under_its_own_code(outputs)
-        except FailedElsewhere as error:
+        except OtherProcessFailed as error:
             return f"it cannot be scored under its own code ({error})"
         for score in of_method:
             if under_ours is None:

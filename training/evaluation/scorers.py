@@ -13,7 +13,7 @@ from dalsegno.spec import RunSpec
 from dalsegno.spec.registry import import_own
 from dalsegno.wire.journal import Assignment
 
-from .elsewhere import Pulse, call_under
+from .other_process import Pulse, call_under
 from .scores import MOST_OWN_SCORES, SCORE_NAME, Observation, read_outputs
 
 

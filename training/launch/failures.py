@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from dalsegno.code.blame import in_users_terms
+from dalsegno.code.tracebacks import in_users_terms
 from dalsegno.documents import storable
 from dalsegno.errors import DalSegnoError
 from dalsegno.spec.registry import trusted_folders

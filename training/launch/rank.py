@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from typing import assert_never
 
 from dalsegno.spec.own_code import SCRIPT
 from dalsegno.spec.registry import trust
@@ -61,6 +62,8 @@ def main(workspace: Workspace) -> int:
                 list_batch(assignment, workspace, world, journal)
             case "probe":
                 probe(world, journal)
+            case unknown:
+                assert_never(unknown)
     except Exception as error:
         failed = describe(error, rank)
         with suppress(OSError):  # on a full disk the worker finds the cause by itself

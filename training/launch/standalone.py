@@ -43,6 +43,18 @@ def whole_checkpoints(workspace: Workspace) -> dict[int, Path]:
     return found
 
 
+def ready_folder(workspace: Workspace) -> Path | None:
+    """Makes it, and clears it of half-written checkpoints. Returns the newest whole one."""
+    try:
+        workspace.checkpoints.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DalSegnoError(f"cannot write to '{workspace.root}': {error.strerror}") from None
+    whole = whole_checkpoints(workspace)
+    for folder in set(workspace.checkpoints.glob("step-*")) - set(whole.values()):
+        shutil.rmtree(folder)
+    return whole[max(whole)] if whole else None
+
+
 class FolderReporter(Reporter):
     """Does for a folder what the service does for a run: one value a step, and retention."""
 
@@ -128,12 +140,7 @@ def train_standalone(
 
 
 def _resume_point(spec: RunSpec, workspace: Workspace) -> Path | None:
-    try:
-        workspace.checkpoints.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise DalSegnoError(f"cannot write to '{workspace.root}': {error.strerror}") from None
-    whole = whole_checkpoints(workspace)
-    latest = whole[max(whole)] if whole else None
+    latest = ready_folder(workspace)
     if latest and (manifest := read_manifest(open_store(str(latest)))):
         before, now = (
             flatten(manifest.run_spec.model_dump(mode="json")),
@@ -143,7 +150,4 @@ def _resume_point(spec: RunSpec, workspace: Workspace) -> Path | None:
         if changed:
             advice = f"in the run that '{workspace.root}' holds; restore it, or choose another --out"
             raise SpecError(*(Problem(field, f"it was {before.get(field)!r} {advice}") for field in changed))
-    for folder in workspace.checkpoints.glob("step-*"):
-        if folder not in whole.values():
-            shutil.rmtree(folder)
     return latest

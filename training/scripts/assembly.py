@@ -10,9 +10,9 @@ from dalsegno.errors import DalSegnoError
 from dalsegno.wire.journal import Noted
 
 from ..monitoring.reporting import Reporter
-from .folders import Contents
 from .parts import Part
 from .peers import Peers
+from .saved_files import Contents
 
 
 class Assembly:

@@ -57,7 +57,7 @@ def sample_file(name: str, caption: str | None) -> SampleFile:
     return SampleFile(name=name, media_type=MEDIA_TYPES[Path(name).suffix.lower()], caption=caption)
 
 
-class Line:
+class CallServer:
     """Listens on the loopback, and serves only those who have the key from the script's environment."""
 
     def __init__(self, calls: Calls, on_call: Callable[[], None]) -> None:

@@ -24,10 +24,10 @@ from ..evaluation.scores import MOST_OWN_SCORES, Report, Results
 from ..evaluation.verdict import judge
 from ..identity import package_versions
 from ..monitoring.reporting import Reporter
-from .calls import Calls, Line, Refusal, sample_file
+from .calls import Calls, CallServer, Refusal, sample_file
 from .exits import describe_exit
-from .folders import open_checkpoint
 from .process import ScriptProcess, device_variables
+from .saved_files import open_checkpoint
 
 MOST_VALUES, MOST_SAMPLES = 2_000_000, 256
 AGREEMENT = 1e-4  # two codes' scores of one model may differ by this share, which is rounding
@@ -166,8 +166,8 @@ class Evaluation:
         code = measure.codes[0].model_copy(update={"paths": [path for one in measure.codes for path in one.paths]})
         with TemporaryDirectory() as scratch:
             calls = _ScoringCalls(self._spec, measure.params, open_checkpoint(checkpoint).files, results, Path(scratch))
-            line = Line(calls, self._reporter.pulse)
-            self.script = ScriptProcess(code, [measure.entry], self._variables | line.variables, self._reporter.pulse)
+            server = CallServer(calls, self._reporter.pulse)
+            self.script = ScriptProcess(code, [measure.entry], self._variables | server.variables, self._reporter.pulse)
             try:
                 while (status := self.script.status()) is None:
                     if self._stop_requested():
@@ -177,9 +177,9 @@ class Evaluation:
                     time.sleep(0.05)
             finally:
                 output = self.script.end()
-                line.close()
-        if line.error:
-            raise line.error
+                server.close()
+        if server.error:
+            raise server.error
         if status:
             raise EntryFailed(describe_exit(measure.entry, status, output, code.folder, 0))
         scored = calls.report.close(self._key(measure))

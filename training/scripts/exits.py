@@ -33,7 +33,7 @@ def describe_exit(entry: str, status: int, output: str, folder: Path, rank: int)
     failed = Failed(cause="crash", message="", traceback=output[-SHOWN_OUTPUT:] or None, rank=rank)
     raised = [found for found in _TRACEBACK.finditer(output) if not found["aside"]]
     if raised and status in (1, -signal.SIGABRT):  # torch may abort while an error ends the interpreter
-        _blame(failed, raised[-1], output[raised[-1].start("error") :][:SHOWN_OUTPUT])
+        _add_traceback(failed, raised[-1], output[raised[-1].start("error") :][:SHOWN_OUTPUT])
     elif status < 0:
         advice = "; if the system did that, it lacked memory" if status == -signal.SIGKILL else ""
         failed.message = f"{entry} was killed by signal {-status} ({signal.strsignal(-status)}){advice}"
@@ -44,7 +44,7 @@ def describe_exit(entry: str, status: int, output: str, folder: Path, rank: int)
     return failed
 
 
-def _blame(failed: Failed, raised: re.Match[str], ending: str) -> None:
+def _add_traceback(failed: Failed, raised: re.Match[str], ending: str) -> None:
     def is_ours(frame: re.Match[str]) -> bool:
         return any(part in frame["file"] for part in _OURS)
 

@@ -25,14 +25,14 @@ from dalsegno.storage.fetching import model_folder
 from dalsegno.wire.journal import Assignment, Evaluated, Failed, Measured, Noted, Record, Saved, Started, Workspace
 
 from ..launch.local_ranks import launched_ranks
-from ..launch.standalone import whole_checkpoints
+from ..launch.standalone import ready_folder, whole_checkpoints
 from ..launch.stopping import listen_for_stop
 from ..monitoring.reporting import Reporter
 from ..monitoring.trackers import Tracked
 from ..parallel.world import pick_device
 from .evaluation import EntryFailed, Evaluation, Interrupted
-from .folders import open_checkpoint
 from .peers import AGENT_STORE, Peers
+from .saved_files import open_checkpoint
 from .training_rank import Outcome, TrainingRank
 
 
@@ -161,20 +161,13 @@ def _variables(count: int) -> list[dict[str, str]]:
 
 
 def _resume_point(spec: Spec, workspace: Workspace) -> Path | None:
-    try:
-        workspace.checkpoints.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise DalSegnoError(f"cannot write to '{workspace.root}': {error.strerror}") from None
-    whole = whole_checkpoints(workspace)
-    if whole:
-        theirs = open_checkpoint(whole[max(whole)]).manifest.spec
+    if latest := ready_folder(workspace):
+        manifest = open_checkpoint(latest).manifest
+        theirs = manifest.spec
         before, now = flatten({"script": theirs["script"]}), flatten({"script": spec.script.model_dump(mode="json")})
         if changed := [field for field in before | now if before.get(field) != now.get(field)]:
             advice = f"in the run that '{workspace.root}' holds; restore it, or choose another --out"
             raise SpecError(*(Problem(field, f"it was {before.get(field)!r} {advice}") for field in changed))
         if theirs["code"] != spec.code:
-            print(f"the code has changed since step {max(whole)} was saved", file=sys.stderr)
-    for folder in workspace.checkpoints.glob("step-*"):
-        if folder not in whole.values():
-            shutil.rmtree(folder)
-    return whole[max(whole)] if whole else None
+            print(f"the code has changed since step {manifest.progress.step} was saved", file=sys.stderr)
+    return latest

@@ -13,9 +13,9 @@ from dalsegno.wire.journal import Noted, Rendered, Workspace
 
 from ..monitoring.reporting import Reporter
 from .calls import Calls, sample_file
-from .folders import Restored
 from .parts import Parts
 from .peers import Peers
+from .saved_files import Restored
 from .series import Series
 
 MOST_UNSETTLED = 2  # checkpoints that wait for other ranks, besides those that wait for the store

@@ -15,12 +15,12 @@ from dalsegno.wire.journal import Assignment, Failed, Finished, Planned, Saved, 
 from ..identity import digests_of, note_installed, versions_of
 from ..monitoring.reporting import Reporter
 from .assembly import Assembly
-from .calls import Line
+from .calls import CallServer
 from .exits import describe_exit
-from .folders import Contents, describe, open_checkpoint
 from .parts import Part
 from .peers import Peers, Tally
 from .process import ScriptProcess, device_variables
+from .saved_files import Contents, open_checkpoint, write_manifest
 from .training_calls import TrainingCalls
 
 TICK = 0.05  # seconds
@@ -68,9 +68,9 @@ class TrainingRank:
     def run(self) -> Outcome:
         """It writes `Finished` or `Failed`, unless it raises."""
         self._reporter.write(Started(step=self._progress.step, total_steps=self._progress.total_steps))
-        self._line = Line(self._calls, self._reporter.pulse)
+        self._server = CallServer(self._calls, self._reporter.pulse)
         command = [self._spec.script.entry, *self._spec.script.args]
-        self.script = ScriptProcess(self._code, command, self._variables | self._line.variables, self._reporter.pulse)
+        self.script = ScriptProcess(self._code, command, self._variables | self._server.variables, self._reporter.pulse)
         try:
             return self._follow()
         except BaseException:
@@ -117,8 +117,8 @@ class TrainingRank:
         elif not self._is_underway:
             self._is_underway = True
             self._reporter.write(Underway())
-        if self._line.error:
-            raise self._line.error
+        if self._server.error:
+            raise self._server.error
         if (status := self.script.status()) is not None:
             self._conclude(status, is_stopping=calls.is_stop_wanted and not calls.agreement.calls)
         elif calls.is_stop_wanted and not tallies["asking"] and not calls.agreement.calls:
@@ -139,8 +139,8 @@ class TrainingRank:
     def _conclude(self, status: int, is_stopping: bool) -> None:
         """`is_stopping`: a stop is wanted that this script has not asked about, so the others may have left it."""
         output = self._end_script()
-        if self._line.error:
-            raise self._line.error
+        if self._server.error:
+            raise self._server.error
         self._was_cut_short = status != 0
         if self._was_terminated or (self._calls.was_told_to_stop if status == 0 else is_stopping):
             self._outcome = "stopped"
@@ -158,7 +158,7 @@ class TrainingRank:
         if self._calls.is_script_gone:
             return ""
         self._calls.is_script_gone, output = True, self.script.end()
-        self._line.close()
+        self._server.close()
         return output
 
     def _exchange(self) -> None:
@@ -198,7 +198,7 @@ class TrainingRank:
     def _describe(self, step: int, contents: Contents) -> None:
         self._calls.series.release(everything=True)
         progress, folder = self._progress.model_copy(update={"step": step}), self._workspace.checkpoint(step)
-        self._described[step] = describe(folder, contents, self._spec, progress, self._provenance)
+        self._described[step] = write_manifest(folder, contents, self._spec, progress, self._provenance)
 
     def _settle(self, step: int, share: list[str] | None) -> None:
         parts = self._calls.parts

@@ -27,9 +27,9 @@ from dalsegno.wire.protocol import (
     StoredCode,
 )
 
-from ..checks import problem_with
 from ..launch.environments import Environments
 from ..launch.installing import installed
+from ..path_checks import problem_with
 from .store_retries import StoreRetries
 
 

@@ -138,7 +138,7 @@ class Supervisor:
         except GaveUp:
             outcome = self._interrupted()
         except Exception as error:
-            outcome = self._blame(error)
+            outcome = self._outcome_of(error)
 
         # The lease is kept until all that the ranks left is with the API and in the store.
         self._drain(shipper)
@@ -152,11 +152,11 @@ class Supervisor:
         shipper.close()
         self._drain(shipper)
         if self._trouble:
-            return self._blame(self._trouble)
+            return self._outcome_of(self._trouble)
         if self._drop.is_set():
             return Outcome(kind="aborted")
         if outcome.kind == "complete" and (why := publisher.lost_last_checkpoint()):
-            return self._blame(DalSegnoError(why))
+            return self._outcome_of(DalSegnoError(why))
         return outcome
 
     def _stage(self, launch: Launch, persist: StoreRetries) -> Assignment:
@@ -228,7 +228,7 @@ class Supervisor:
         thread.start()
         return thread
 
-    def _blame(self, error: Exception) -> Outcome:
+    def _outcome_of(self, error: Exception) -> Outcome:
         if isinstance(error, Damaged):
             return Outcome(kind="damaged", failure=Failed(cause="crash", message=str(error)))
         failure = Failed(cause="fatal", message=f"on node {self._host.link.node}: {error}")

@@ -33,7 +33,7 @@ from dalsegno.storage.fetching import evict
 from dalsegno.storage.store import replacing
 
 from . import requirements
-from .requirements import Line
+from .requirements import Requirement
 
 BUILD_SECONDS = 1800
 _THE_WORKERS = ("torch", "dalsegno")  # which no requirement may replace
@@ -92,7 +92,7 @@ class Environments:
             os.utime(folder := self._built / self._key(packages, inner))
         return Environment(packages, folder)
 
-    def _build(self, code: Path, lines: list[Line], pinned: list[str] | None, inner: str | None) -> list[str]:
+    def _build(self, code: Path, lines: list[Requirement], pinned: list[str] | None, inner: str | None) -> list[str]:
         with TemporaryDirectory(dir=self._scratch) as name:
             folder, wanted, fixed = (Path(name, part) for part in ("environment", "wanted.txt", "fixed.txt"))
             _uv(code, "venv", "--relocatable", "--no-project", "--python", sys.executable, folder)
@@ -133,10 +133,10 @@ class Environments:
             for file, text in files.items():
                 (folder / file).write_text(text, "utf-8")
 
-    def _explain(self, said: str, lines: list[Line]) -> str:
+    def _explain(self, said: str, lines: list[Requirement]) -> str:
         """uv's words, after the user's line that they name first."""
 
-        def mention(line: Line) -> int:
+        def mention(line: Requirement) -> int:
             name = re.split(r"[^\w./-]", line.text)[0]
             found = name and re.search(rf"(?<![\w-])({re.escape(name)}|{re.escape(_normalized(name))})(?![\w-])", said)
             return found.start() if found else len(said)

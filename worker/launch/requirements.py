@@ -16,7 +16,7 @@ _INCLUDE = re.compile(r"(?:-r|--requirement)[ =]*(\S.*)")
 _ITSELF = re.compile(r"\./?(\[.*\])?")
 
 
-class Line(NamedTuple):
+class Requirement(NamedTuple):
     text: str
     where: str  # its file, and its line if that is known
 
@@ -25,14 +25,14 @@ class Line(NamedTuple):
         return self.text.startswith("-")
 
 
-def read(folder: Path, uv: Callable[..., str]) -> list[Line]:
+def read(folder: Path, uv: Callable[..., str]) -> list[Requirement]:
     """From `uv.lock`, or else from `pyproject.toml` and `requirements.txt`. The code itself is never installed."""
     if (folder / "uv.lock").is_file():
         return list(_locked(folder, uv))
     listed = _toml(folder, "pyproject.toml").get("project", {}).get("dependencies", [])
     if not (isinstance(listed, list) and all(isinstance(one, str) for one in listed)):
         raise DataError("pyproject.toml: project.dependencies should be a list of texts")
-    lines = [Line(text, _place_of(text, folder / "pyproject.toml")) for text in listed]
+    lines = [Requirement(text, _place_of(text, folder / "pyproject.toml")) for text in listed]
     return [*lines, *(_listed(folder, folder / "requirements.txt") if (folder / "requirements.txt").is_file() else ())]
 
 
@@ -48,7 +48,7 @@ def _place_of(text: str, file: Path) -> str:
     return next((f"{file.name}, line {number}" for number, line in lines if text in line), file.name)
 
 
-def _listed(folder: Path, file: Path, depth: int = 0) -> Iterator[Line]:
+def _listed(folder: Path, file: Path, depth: int = 0) -> Iterator[Requirement]:
     name, pending = file.relative_to(folder).as_posix(), ""
     for number, line in enumerate(decode(file.read_bytes(), name).splitlines(), start=1):
         if line.endswith("\\"):
@@ -62,10 +62,10 @@ def _listed(folder: Path, file: Path, depth: int = 0) -> Iterator[Line]:
                 raise DataError(f"{where}: '{include[1]}' is no file of the code, or includes itself")
             yield from _listed(folder, other, depth + 1)
         elif text and not _ITSELF.fullmatch(text):
-            yield Line(text, where)
+            yield Requirement(text, where)
 
 
-def _locked(folder: Path, uv: Callable[..., str]) -> Iterator[Line]:
+def _locked(folder: Path, uv: Callable[..., str]) -> Iterator[Requirement]:
     """The builds of torch that a lock names, and all that only they need, are the worker's to choose."""
     packages = _toml(folder, "uv.lock").get("package", [])
     plain = ("--frozen", "--no-dev", "--no-hashes", "--no-header", "--no-annotate", "--no-editable")
@@ -73,9 +73,9 @@ def _locked(folder: Path, uv: Callable[..., str]) -> Iterator[Line]:
         exported = uv("export", *plain, "--no-emit-project", "--prune=torch", "--prune=dalsegno")
     except DalSegnoError as error:
         raise DataError(f"uv.lock: {error}") from None
-    yield from (Line(text, "uv.lock") for text in exported.splitlines() if text)
+    yield from (Requirement(text, "uv.lock") for text in exported.splitlines() if text)
     if versions := {one["version"].partition("+")[0] for one in packages if one.get("name") == "torch"}:
-        yield Line(f"torch>={min(versions, key=_number)},<={max(versions, key=_number)}", "uv.lock")
+        yield Requirement(f"torch>={min(versions, key=_number)},<={max(versions, key=_number)}", "uv.lock")
 
 
 def _number(version: str) -> list[int]:

@@ -6,7 +6,7 @@ import pytest
 
 from dalsegno.documents import to_yaml
 from dalsegno.settings import read_settings
-from dalsegno.training.checking.suspects import suspects
+from dalsegno.training.checking.diagnosis import likely_causes
 from dalsegno.wire.journal import Assignment, Workspace
 from support.own_code import LINE
 from support.training import resolved
@@ -30,7 +30,7 @@ def test_a_planted_fault_is_named(own, cause):
     about = {"cache_dir": read_settings().cache_dir, "cache_gb": 1, "checkpoint": mine.train().final}
     spec = resolved(mine.spec).model_dump(mode="json")
     job = Assignment(kind="run", spec=spec, device="cpu", code=mine.code, **about)
-    assert cause in "\n".join(suspects(job, Workspace(mine.folder / "check")))
+    assert cause in "\n".join(likely_causes(job, Workspace(mine.folder / "check")))
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
     def is_optional(self, name: str) -> bool:
         return name.startswith("reference.")
 
-    def pin(self, weights: Weights, resumed: bool) -> None:
+    def guard_frozen(self, weights: Weights, resumed: bool) -> None:
         if self.spec.has_reference:
             (reference.verify if resumed else reference.pin)(weights, self.assets)
         else:

@@ -74,7 +74,7 @@ class AudioSsl(Method[Spec, Network, data.Clips]):
         if not loaded:
             torch._foreach_copy_(*objective.teacher_and_student(weights))
 
-    def group(self, name: str, parameter: Tensor, owner: nn.Module) -> Group:
+    def parameter_group(self, name: str, parameter: Tensor, owner: nn.Module) -> Group:
         return Group(weight_decay=float(parameter.ndim > 1 and name != "predictor.mask_token"))
 
     def is_averaged(self, name: str, parameter: Tensor) -> bool:

@@ -21,7 +21,7 @@ from .spec import BAR_CYCLE, BAR_STEPS, VOCABULARY_SIZE, Model
 EPS = 1e-6
 
 
-class BlockCache(NamedTuple):
+class LayerCache(NamedTuple):
     music: KeyValueCache
     caption: KeyValueCache
 
@@ -78,7 +78,7 @@ class Block(nn.Module):
         mask: Tensor | None,
         captions: Tensor | None,
         caption_mask: Tensor | None,
-        cache: BlockCache | None,
+        cache: LayerCache | None,
     ) -> Tensor:
         music_cache, caption_cache = cache or (None, None)
         x = x + self.dropout(self.attention(self.attention_norm(x), rotation, mask, mask is None, music_cache))
@@ -99,10 +99,10 @@ class Network(nn.Module):
         self.norm = RMSNorm(width, EPS)
         self.head = nn.Linear(width, VOCABULARY_SIZE, bias=False)
 
-    def new_cache(self) -> list[BlockCache]:
-        return [BlockCache(KeyValueCache(), KeyValueCache()) for _ in self.blocks]
+    def new_cache(self) -> list[LayerCache]:
+        return [LayerCache(KeyValueCache(), KeyValueCache()) for _ in self.blocks]
 
-    def forward(self, inputs: Inputs, cache: Sequence[BlockCache] | None = None) -> Tensor:
+    def forward(self, inputs: Inputs, cache: Sequence[LayerCache] | None = None) -> Tensor:
         """Logits of the shape [rows, length, vocabulary]. With a cache, `inputs` go on from those of the last call."""
         tokens, positions, owners, captions, caption_owners = inputs
         x = self.embedding(tokens)

@@ -109,8 +109,12 @@ class Tts(Method[Spec, Network, data.Batch]):
     def release_weights(self, folder: Path) -> Weights:
         return release.trained_weights(folder)
 
-    def group(self, name: str, parameter: Tensor, owner: nn.Module) -> Group:
-        return super().group(name, parameter, owner)._replace(lr=getattr(self.spec.optimizer.lr_scale, part_of(name)))
+    def parameter_group(self, name: str, parameter: Tensor, owner: nn.Module) -> Group:
+        return (
+            super()
+            .parameter_group(name, parameter, owner)
+            ._replace(lr=getattr(self.spec.optimizer.lr_scale, part_of(name)))
+        )
 
     @property
     def terms(self) -> Mapping[str, float]:

@@ -164,7 +164,7 @@ class WorldModel(Method[Spec, Network, Batch]):
             return parts[2] == "action_head" or not self.layout.domains[int(parts[1])].inherited
         return name == "action_mask_tokens"
 
-    def group(self, name: str, parameter: Tensor, owner: nn.Module) -> Group:
+    def parameter_group(self, name: str, parameter: Tensor, owner: nn.Module) -> Group:
         group = parametrization.group(name, owner, self.spec.model)
         return group if self.is_optional(name) else group._replace(lr=group.lr * self.spec.optimizer.warm_start_factor)
 

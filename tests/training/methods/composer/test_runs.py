@@ -197,7 +197,7 @@ class TestText:
         for name, module in build_empty(opened.method).named_modules():
             for key, parameter in module.named_parameters(recurse=False):
                 decays = isinstance(module, torch.nn.Linear) and key == "weight"
-                assert opened.method.group(f"{name}.{key}", parameter, module).weight_decay == decays
+                assert opened.method.parameter_group(f"{name}.{key}", parameter, module).weight_decay == decays
         assert [name for name, tensor in opened.weights.items() if 64 in tensor.shape] == [
             "text.0.weight",
             "text.1.weight",

@@ -125,7 +125,7 @@ def test_only_matrices_decay_and_only_those_with_growing_inputs_slow_down(tmp_pa
     for group, names in expected.items():
         for name in names:
             owner = model.get_submodule(name.rpartition(".")[0])
-            assert method.group(name, model.get_parameter(name), owner) == group, name
+            assert method.parameter_group(name, model.get_parameter(name), owner) == group, name
 
 
 def test_masks_spare_the_first_frame_and_sometimes_the_whole_prompt():

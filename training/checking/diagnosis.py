@@ -38,7 +38,7 @@ _TELLTALES = {
 }
 
 
-def suspects(assignment: Assignment, workspace: Workspace) -> list[str]:
+def likely_causes(assignment: Assignment, workspace: Workspace) -> list[str]:
     """One line for each. `assignment` has a checkpoint, for its assets."""
     world = World(torch.device("cpu"))
     method = open_method(assignment, workspace, world)

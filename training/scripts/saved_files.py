@@ -29,7 +29,9 @@ class Restored(NamedTuple):
     writers: list[int]
 
 
-def describe(folder: Path, contents: Contents, spec: Spec, progress: Progress, provenance: Provenance) -> list[str]:
+def write_manifest(
+    folder: Path, contents: Contents, spec: Spec, progress: Progress, provenance: Provenance
+) -> list[str]:
     """Returns the names of the files that it writes. The checkpoint is whole once all `tensor_files` are there."""
     listed = [CONTENTS, *(f"{FILES}/{name}" for name in contents.files)]
     manifest = Manifest(

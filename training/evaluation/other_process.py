@@ -14,8 +14,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dalsegno.code.blame import in_users_terms
 from dalsegno.code.installed import InstalledCode
+from dalsegno.code.tracebacks import in_users_terms
 from dalsegno.documents import storable
 from dalsegno.errors import DalSegnoError
 from dalsegno.spec.registry import trust
@@ -24,7 +24,7 @@ from dalsegno.wire.journal import Assignment
 Pulse = Callable[[], None]
 
 
-class FailedElsewhere(DalSegnoError):
+class OtherProcessFailed(DalSegnoError):
     pass
 
 
@@ -57,7 +57,7 @@ def call_under(
                     pulse()
         if process.returncode:
             ended = f"its process ended with status {process.returncode}; see the log"
-            raise FailedElsewhere(failure.read_text("utf-8") if failure.exists() else ended)
+            raise OtherProcessFailed(failure.read_text("utf-8") if failure.exists() else ended)
 
 
 def _files_in(scratch: Path) -> tuple[Path, Path, Path]:

@@ -67,7 +67,7 @@ def summarise(points: np.ndarray) -> bytes:
     return join(spans_of(points), np.arange(0, len(points), SPAN_POINTS)).tobytes()
 
 
-def exactly(points: np.ndarray) -> Columns:
+def every_point(points: np.ndarray) -> Columns:
     return {"steps": points["step"], "values": points["value"]}
 
 
