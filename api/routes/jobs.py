@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Path, Request, Response
 from sqlalchemy import select
 
 from dalsegno import schemas
@@ -22,23 +22,25 @@ router = APIRouter(dependencies=[VIEWER], route_class=LaneRoute)
 def _add_routes(kind: JobKind) -> None:
     traits, show = KINDS[kind], views.JOBS[kind]
     path, body = f"/{traits.collection}/{{job_id}}", schemas.JOBS[kind]
+    # Generated clients and Prometheus's labels go by a parameter's name, so these two routes keep their own.
+    own_path, its_id = f"/{traits.collection}/{{{kind}_id}}", Path(alias=f"{kind}_id")
     controller = {"member": MEMBER, "admin": ADMIN}[traits.controlled_by]
 
-    @router.get(path, tags=[traits.collection], name=f"get_{kind}", response_model=body)
-    def get(service: TheService, job_id: str) -> Response:
+    @router.get(own_path, tags=[traits.collection], name=f"get_{kind}", response_model=body)
+    def get(service: TheService, job_id: str = its_id) -> Response:
         with service.database.reading() as session:
             if traits.trains:  # which dashboards poll
                 return encoded(views.run(rows.find(session, job_id)))
             return encoded(show(jobs.find(session, kind, job_id)))
 
     @router.post(
-        f"{path}/cancel",
+        f"{own_path}/cancel",
         tags=[traits.collection],
         name=f"cancel_{kind}",
         response_model=body,
         dependencies=[controller],
     )
-    def cancel(service: TheService, request: Request, job_id: str) -> Response:
+    def cancel(service: TheService, request: Request, job_id: str = its_id) -> Response:
         with service.deciding() as session:
             controls.cancel(session, job := jobs.find(session, kind, job_id), request.state.caller.name)
             return encoded(show(job))

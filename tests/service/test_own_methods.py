@@ -1,3 +1,4 @@
+from dalsegno import Client
 from dalsegno.spec import read_spec
 from dalsegno.training.starters import write_starter
 
@@ -6,7 +7,7 @@ def test_a_method_goes_on_bit_equal_after_a_kill_and_lists_its_batches(embedded,
     [file] = write_starter("method", tmp_path / "mine")
     spec = read_spec(file, ["train.steps=40", "checkpoint.every_steps=10", "evaluation.when=never"])
     embedded.start()
-    client = embedded.client
+    client = Client(embedded.url, embedded.command("tokens", "create", "coder", "--run-code").stdout.strip())
     calm = embedded.wait_for_state(client.submit(spec).id, "succeeded").id
 
     embedded.inject(hold=25)

@@ -80,7 +80,8 @@ class Network(nn.Module):
 
 
 class Plain(audio_ssl.AudioSsl):
-    is_built_empty, initialize, group = Method.is_built_empty, Method.initialize, Method.group
+    is_built_empty, initialize = Method.is_built_empty, Method.initialize
+    parameter_group = Method.parameter_group
     begin, after_update, export_release = Method.begin, Method.after_update, Method.export_release
 
     def build(self):

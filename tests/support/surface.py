@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import re
 
 from typer.main import get_command
 
@@ -174,7 +173,7 @@ def _choices(schema):
 def _operations(document):
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
-            yield f"{method.upper()} {re.sub(r'{.*?}', '{}', path)}", operation
+            yield f"{method.upper()} {path}", operation
 
 
 def _request(operation):

@@ -102,9 +102,9 @@ def test_going_on_names_the_packages_that_changed_and_is_silent_if_none_did(spec
     [
         ("training/methods/tts/objective.py", True, False),
         ("training/methods/tts/codecs.py", True, True),
-        ("schedules.py", True, False),
+        ("spec/schedules.py", True, False),
         ("training/methods/composer/data.py", False, False),
-        ("spec/world_model_release.py", False, False),
+        ("training/methods/world_model/release_config.py", False, False),
         ("client.py", False, False),
     ],
 )
@@ -112,8 +112,7 @@ def test_a_digest_follows_the_files_that_it_stands_for(copy, edited, changes_tra
     from dalsegno.training.identity import preparation_digest, trainer_digest
     from dalsegno.training.methods.tts.method import Tts
 
-    with (copy / edited).open("a") as file:
-        file.write("EDITED = True\n")
+    (copy / edited).write_text((copy / edited).read_text() + "EDITED = True\n")
     program = "from dalsegno.training.identity import *\n"
     program += f"print(trainer_digest('tts'), preparation_digest('tts', {Tts.prepared_by}))"
     trainer, preparation = run_in(copy, program).split()
@@ -136,7 +135,8 @@ print(hasattr(seeds, "EDITED"), identity.trainer_digest("tts"))
 def test_the_digest_covers_all_of_ours_that_a_rank_imports(copy):
     program = """
 import sys
-from dalsegno.training import identity, torchrun
+from dalsegno.training import identity
+from dalsegno.training.launch import torchrun
 torchrun.preload("audio_ssl")
 print(*identity.source_files("audio_ssl"))
 print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("dalsegno")))

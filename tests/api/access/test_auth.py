@@ -22,6 +22,8 @@ def routes(api):
 def roles_allowed(method, path):
     if path.startswith("/worker"):
         return {"worker", "admin"}
+    if path.startswith("/secrets") and method != "GET":
+        return set()  # without the right to run code
     if path.startswith(("/tokens", "/chores", "/webhooks")) or (path.startswith(ADMIN) and method != "GET"):
         return {"admin"}
     return {"viewer", "member", "admin"} if method == "GET" else {"member", "admin"}
@@ -87,6 +89,6 @@ def test_revoking_the_submitters_token_does_not_disturb_the_run(api, node):
 
 def test_the_cookie_changes_nothing_without_a_header_that_only_our_pages_can_send(api):
     run_id, cookie = api.submit(), {"Authorization": "", "Cookie": "dalsegno_token=admin"}
-    assert api.call("GET", "/me", headers=cookie) == {"name": "admin", "role": "admin"}
+    assert api.call("GET", "/me", headers=cookie) == {"name": "admin", "role": "admin", "run_code": False}
     api.call("POST", f"/runs/{run_id}/cancel", 403, headers=cookie)
     api.call("POST", f"/runs/{run_id}/cancel", headers=cookie | {"X-Requested-With": "dalsegno"})

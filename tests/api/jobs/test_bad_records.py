@@ -52,7 +52,7 @@ def test_an_outage_of_the_database_skips_nothing(api, node, running, monkeypatch
 
 def test_a_checkpoint_is_committed_though_its_evaluation_cannot_be_queued(api, node, running, monkeypatch):
     run_id, attempt = running()
-    monkeypatch.setattr(evaluations, "follow", lambda *_: 1 / 0)
+    monkeypatch.setattr(evaluations, "queue_if_due", lambda *_: 1 / 0)
     node.save(attempt, 10)
     assert api.steps_saved(run_id) == [10]
     assert "without its evaluation" in notices(api, run_id)[0]

@@ -21,7 +21,7 @@ from dalsegno.api.db.tables import Attempt, Hold, Job, Placement, now
 from dalsegno.api.errors import Conflict
 from dalsegno.api.jobs import attempts, controls, ingest
 from dalsegno.api.runs import checks, submissions
-from dalsegno.api.scheduling import leases
+from dalsegno.api.scheduling import dispatch, leases
 from dalsegno.api.service import tick
 from dalsegno.documents import merge
 from dalsegno.schemas import Resumption
@@ -89,7 +89,8 @@ class ControlPlane(RuleBasedStateMachine):
     @rule(node=NODES)
     def claim(self, node):
         """Every message that was ever sent to the node arrives once more."""
-        with self.database.reading() as session:
+        with self.database.deciding() as session:
+            dispatch.acknowledge(session, protocol.Sender(**self.senders[node]))
             messages = session.scalars(select(Placement.attempt_id).filter_by(node=node)).all()
         for attempt in set(messages) - set(self.processes[node]):
             with suppress(Conflict), self.database.deciding() as session:

@@ -45,7 +45,7 @@ class Attempt(supervisor.Supervisor):
             raise ApiError(reply.json()["detail"], reply.status_code)
         return reply.content
 
-    def _train(self, launch, shipper):
+    def _train(self, launch, assignment, shipper):
         self.hurry = shipper.hurry
         self.write(journal.Started(total_steps=100))
         self.is_training.set()

@@ -35,6 +35,7 @@ def known(api, node):
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     """Making them up is the slow part, so both databases get the same. Those that delete come last."""
+    schemathesis.serializer.alias("application/x-tar", "application/octet-stream")
     schema = schemathesis.openapi.from_dict(Api(tmp_path_factory.mktemp("schema"), "").app.openapi())
     operations = [result.ok() for result in schema.get_all_operations()]
     made = []

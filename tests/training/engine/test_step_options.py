@@ -76,7 +76,7 @@ def test_compiled_blocks_keep_the_curve_under_sharding(spec, tmp_path):
 def test_input_that_fits_no_graph_runs_uncompiled_where_a_resume_must_be_bit_equal(spec, monkeypatch, capsys):
     monkeypatch.setattr(compiling, "compiled", lambda forward: torch.compile(forward, backend="eager", dynamic=True))
     layer, options = torch.nn.Linear(4, 4), resolve(merge(spec, {"train": {"compile": True}})).spec.train
-    runner = compiling.Blocks([layer], options, torch.device("cpu"))
+    runner = compiling.BlockRunner([layer], options, torch.device("cpu"))
     with runner.training(warming_up=True):
         layer(torch.ones(2, 4))
     with runner.training():

@@ -36,6 +36,7 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
         "codecs.py",
         "manifests.py",
         "maps.py",
+        "options.py",
         "parts.py",
         "pretrained.py",
         "rows.py",

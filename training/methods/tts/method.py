@@ -37,6 +37,7 @@ class Tts(Method[Spec, Network, data.Batch]):
         "campplus.py",
         "codecs.py",
         "data.py",
+        "spec.py",
         "tokens.py",
         "vae.py",
         "waveforms.py",
