@@ -55,4 +55,6 @@ def check(
         table(("guarantee", "result", "detail"), rows)
         for cause in findings.likely_causes:
             console.print(f"likely cause: {plain(cause)}")
+        for warning in findings.warnings:
+            console.print(f"warning: {plain(warning)}", style="yellow")
     raise typer.Exit(not findings.passed)

@@ -34,7 +34,8 @@ def evaluate(
     data: Annotated[str | None, typer.Option(metavar="URI", help="Default: what the run evaluates on.")] = None,
     baseline: Annotated[str | None, typer.Option(metavar="REF", help="The checkpoint to compare with.")] = None,
     gate: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Rules. Default: no regression of the primary score.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Rules. Default: no regression of the primary score, or of a --score."),
     ] = None,
     weights: Annotated[
         str | None, typer.Option(help="raw, or the name of an EMA. Default: as in the run's spec.")

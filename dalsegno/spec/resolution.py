@@ -140,7 +140,7 @@ def _as_written(document: dict[str, Any], field: str) -> str:
 def _contradictions(spec: RunSpec, origin: Origin) -> Iterator[Problem]:
     ours = flatten(spec.model.model_dump(mode="json"))
     for field, theirs in flatten(origin.model).items():
-        if field not in spec.adjustable and ours.get(field) != theirs:
+        if not {field, field.partition(".")[0]} & spec.adjustable and ours.get(field) != theirs:
             yield Problem(
                 f"model.{field}",
                 f"{ours.get(field)!r} contradicts init_from, which has {theirs!r}; leave it out to take that",

@@ -109,7 +109,8 @@ class RunSpec(Options):
 
     def gate_rules(self) -> list[Rule]:
         if self.evaluation.baseline and not self.evaluation.gate:
-            return [Rule(score=self.primary_score, max_regression=0)]
+            scores = dict.fromkeys([self.primary_score, *self.evaluation.scores])
+            return [Rule(score=score, max_regression=0) for score in scores]
         return self.evaluation.gate
 
     def parameter_count(self) -> int | None:
@@ -183,6 +184,12 @@ class RunSpec(Options):
         for name in self.env.keys() & self.secrets:
             yield Problem(f"env.{name}", "this is also the name of one of the secrets")
 
+    def gate_warnings(self) -> Iterator[Problem]:
+        if self.gate_rules() and self.evaluation.when == "never":
+            yield Problem("evaluation.when", "it is never, so the gate applies only to evaluations that you ask for")
+        if self.evaluation.baseline and all(rule.max_regression is None for rule in self.gate_rules()):
+            yield Problem("evaluation.baseline", "no rule of the gate compares with it; give one a max_regression")
+
     def warnings(self) -> Iterator[Problem]:
         """What is allowed but probably not meant."""
         steps, ranks = self.train.steps, self.resources.ranks
@@ -197,8 +204,7 @@ class RunSpec(Options):
                 "train.shard_ranks",
                 f"{ranks} ranks do not split into groups of {self.train.shard_ranks}, so each will have {sharers}",
             )
-        if self.gate_rules() and self.evaluation.when == "never":
-            yield Problem("evaluation.when", "it is never, so the gate applies only to evaluations that you ask for")
+        yield from self.gate_warnings()
         if steps and (self.samples.every_steps or 0) > steps:
             yield Problem("samples.every_steps", f"the run ends after {steps} steps, before the first of them")
         if steps and self.optimizer.warmup_steps >= steps:

@@ -211,7 +211,7 @@ class Evaluation(Options):
     baseline: Reference | None = None
     """A checkpoint to compare with, on the same examples. It is resolved at submission."""
     gate: Annotated[list[Rule], Field(max_length=50)] = Field([])
-    """The rules of the verdict. Default: with a baseline, no regression of the primary score."""
+    """The rules of the verdict. Default: with a baseline, no regression of the primary score or of `scores`."""
     entry: FileInCode | None = None
     """For a script: the file that scores a checkpoint, with `dalsegno.job.score`."""
     scorers: Annotated[list[ImportPath], Field(max_length=20)] = Field([])

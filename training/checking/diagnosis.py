@@ -40,17 +40,21 @@ _TELLTALES = {
 
 def likely_causes(assignment: Assignment, workspace: Workspace) -> list[str]:
     """One line for each. `assignment` has a checkpoint, for its assets."""
+    found = observed_faults(assignment, workspace)
+    found += _in_the_source(assignment.code.folder) if assignment.code else []
+    return found or ["nothing was seen; look for files that change, and for libraries with generators of their own"]
+
+
+def observed_faults(assignment: Assignment, workspace: Workspace) -> list[str]:
+    """What is seen as the method runs. That is worth a warning even where it has not yet changed a loss."""
     world = World(torch.device("cpu"))
     method = open_method(assignment, workspace, world)
     try:
         feed = Feed(method, Corpus.read(method.assets / INDEX), world)
     except DataError as error:
-        found = [f"`data` gives other items each time it is called: {error}"]
-    else:
-        with closing(feed):
-            found = list(_observed(method, feed))
-    found += _in_the_source(assignment.code.folder) if assignment.code else []
-    return found or ["nothing was seen; look for files that change, and for libraries with generators of their own"]
+        return [f"`data` gives other items each time it is called: {error}"]
+    with closing(feed):
+        return list(_observed(method, feed))
 
 
 def _observed(method: AnyMethod, feed: Feed) -> Iterator[str]:

@@ -10,6 +10,7 @@ import socket
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
@@ -34,11 +35,12 @@ from ..evaluation.evaluator import Evaluator
 from ..evaluation.scores import Results
 from ..launch.failures import describe
 from ..launch.standalone import FolderReporter, train_standalone
-from .diagnosis import likely_causes
+from .diagnosis import likely_causes, observed_faults
 
 STEPS, EXAMPLES = 6, 8
 TOLERANCE = 1e-4  # relative; the number of ranks changes the order of sums, and nothing else
 _SERIES = ("train/loss", "val/loss")
+_Diagnosis = Callable[[Assignment, Workspace], list[str]]
 
 
 class Finding(BaseModel):
@@ -50,7 +52,8 @@ class Finding(BaseModel):
 class Findings(BaseModel):
     passed: bool
     guarantees: list[Finding]
-    likely_causes: list[str]
+    likely_causes: list[str] = []
+    warnings: list[str] = []  # of what may break a guarantee in a longer run
 
 
 class _Broke(DalSegnoError):
@@ -95,13 +98,17 @@ def check(spec: RunSpec, code: InstalledCode | None, folder: Path, announce: Cal
             kept, detail = False, f"it fails: {error}"
         findings.append(Finding(guarantee=guarantee, kept=kept, detail=detail))
     if all(finding.kept for finding in findings):
-        return Findings(passed=True, guarantees=findings, likely_causes=[])
+        return Findings(passed=True, guarantees=findings, warnings=_diagnosed(trial, observed_faults) if code else [])
     announce("looking for the cause")
+    return Findings(passed=False, guarantees=findings, likely_causes=_diagnosed(trial, likely_causes))
+
+
+def _diagnosed(trial: _Trial, diagnose: _Diagnosis) -> list[str]:
     try:
-        _run(trial, _investigate, "causes")
+        _run(trial, partial(_investigate, diagnose), "causes")
     except _Broke as error:
-        return Findings(passed=False, guarantees=findings, likely_causes=[str(error)])
-    return Findings(passed=False, guarantees=findings, likely_causes=(folder / "causes.txt").read_text().splitlines())
+        return [str(error)]
+    return (trial.folder / "causes.txt").read_text().splitlines()
 
 
 def _on_two_ranks(trial: _Trial) -> tuple[bool, str]:
@@ -208,7 +215,7 @@ def _evaluate(trial: _Trial, name: str) -> None:
     evaluator.close(evaluator.evaluate(corpus, trial.folder / name), corpus)
 
 
-def _investigate(trial: _Trial, name: str) -> None:
+def _investigate(diagnose: _Diagnosis, trial: _Trial, name: str) -> None:
     settings = read_settings()
     assignment = Assignment(
         kind="run",
@@ -219,4 +226,4 @@ def _investigate(trial: _Trial, name: str) -> None:
         cache_dir=settings.cache_dir,
         cache_gb=settings.cache_gb,
     )
-    (trial.folder / f"{name}.txt").write_text("\n".join(likely_causes(assignment, Workspace(trial.folder / name))))
+    (trial.folder / f"{name}.txt").write_text("\n".join(diagnose(assignment, Workspace(trial.folder / name))))

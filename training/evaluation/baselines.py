@@ -13,7 +13,7 @@ from dalsegno.code.tracebacks import in_users_terms
 from dalsegno.documents import merge, storable
 from dalsegno.errors import DalSegnoError, DataError
 from dalsegno.spec import restore
-from dalsegno.spec.registry import trusted_folders
+from dalsegno.spec.registry import spec_class, trusted_folders
 from dalsegno.storage.store import StoreUnavailable
 from dalsegno.wire.journal import Assignment, Record
 
@@ -22,6 +22,7 @@ from ..data.files import Files
 from ..engine.setup import configure_torch
 from ..identity import builtin_of, note_installed
 from ..monitoring.reporting import Reporter
+from ..own.specs import PlainSpec
 from ..parallel.world import pick_device
 from .evaluator import Evaluator
 from .other_process import OtherProcessFailed, Pulse, call_under
@@ -44,6 +45,9 @@ class Comparison:
         self._spec = candidate.method.spec
         # A built-in's scores do not follow its objective, but the score of a user's method is its loss.
         self._brought = [field for field in _MODELS_OWN if field != "objective" or builtin_of(self._spec)]
+        # Options that a user has added to `data`, such as a sample rate, may be part of how a model hears.
+        base = spec_class(builtin) if (builtin := builtin_of(self._spec)) else PlainSpec
+        self._shared_data = set(base.model_fields["data"].annotation.model_fields)  # type: ignore[union-attr]
 
     def baseline_results(self, folder: Path, of_scorers: Collection[str]) -> Results | str:
         """Its results, or why there are none. `of_scorers` names the scores that the scorers give."""
@@ -56,9 +60,16 @@ class Comparison:
 
     def _is_of_other_code(self) -> bool:
         ours, theirs = self._assignment, self._given
-        fields = ["method", "code", *(field for field in _MODELS_OWN if field not in self._brought)]
         environments = {code and code.environment for code in (ours.code, theirs.code)}
-        return len(environments) > 1 or any(ours.spec.get(field) != theirs.spec.get(field) for field in fields)
+        return len(environments) > 1 or self._measure(ours.spec) != self._measure(theirs.spec)
+
+    def _measure(self, spec: dict[str, Any]) -> list[Any]:
+        """All of a spec that a user's code may score by, and that a baseline does not bring along."""
+        fields = ["method", "code", *(field for field in _MODELS_OWN if field not in self._brought)]
+        return [*map(spec.get, fields), *([spec["env"], self._own_data(spec)] if spec.get("code") else ())]
+
+    def _own_data(self, spec: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in spec["data"].items() if key not in self._shared_data}
 
     def _under_candidates_code(self, folder: Path, with_scorers: bool) -> Results:
         ours, theirs, method = self._assignment.spec, self._given.spec, self._candidate.method
@@ -110,11 +121,12 @@ class Comparison:
         return results
 
     def _under_its_own_code(self, outputs: Path | None) -> Results:
-        print("the baseline's code differs from the candidate's, so it is scored under its own", flush=True)
+        print("the baseline's code or options differ from the candidate's, so it is scored under its own", flush=True)
         ours, theirs = self._assignment.spec, self._given.spec
         spec = theirs | {
             field: _taken(theirs[field], ours[field]) for field in ("data", "samples", "evaluation", "seed")
         }
+        spec["data"] |= self._own_data(theirs)
         # Its class need not know the candidate's gate, and the scorers run here.
         unjudged: dict[str, Any] = {"gate": [], "scorers": [], "scores": {}, "code": None}
         spec["evaluation"] = _taken(spec["evaluation"], unjudged | {"weights": theirs["evaluation"]["weights"]})
@@ -123,7 +135,9 @@ class Comparison:
         Corpus([], self._corpus.validation, []).write(index := self._scratch / "examples")
         folder = self._scratch / "baseline"
         arguments = {"given": own, "index": index, "folder": folder, "outputs": outputs}
-        call_under(self._given.code, self._assignment, self._reporter.pulse, score_baseline, **arguments)
+        call_under(
+            self._given.code, self._assignment, self._reporter.pulse, score_baseline, arguments, theirs.get("env", {})
+        )
         return Results.read(folder)
 
 
@@ -184,4 +198,7 @@ def _disagreement(score: str, own: Results, ours: Results) -> str | None:
         if np.allclose(old, new, _AGREEMENT, _AGREEMENT * np.nan_to_num(np.abs(old).mean(0)), equal_nan=True):
             return None
     was, became = own.scores[score].value, ours.scores[score].value
-    return f"the two codes measure otherwise: it has {was:.4g} under its own and {became:.4g} under the candidate's"
+    return (
+        f"it scores {was:.4g} under its own code and options and {became:.4g} under the candidate's, "
+        "so the two do not measure the same"
+    )

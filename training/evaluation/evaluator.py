@@ -53,7 +53,7 @@ class Evaluator:
             for split in corpus.validation
             for one in split.examples
         ]
-        settings = [spec[section] for section in ("data", "evaluation", "samples", "objective")]
+        settings = [spec[section] for section in ("data", "evaluation", "samples", "objective", "env")]
         return _digest(
             [examples, settings, spec["train"]["micro_batch_size"], self.method.device.type, self.code_key()]
         )

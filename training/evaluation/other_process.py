@@ -36,19 +36,28 @@ class _Call(BaseModel):
 
 
 def call_under(
-    code: InstalledCode | None, here: Assignment, pulse: Pulse, function: Callable[..., None], **arguments: Any
+    code: InstalledCode | None,
+    here: Assignment,
+    pulse: Pulse,
+    function: Callable[..., None],
+    arguments: dict[str, Any],
+    env: dict[str, str],
 ) -> None:
-    """With no code, under the worker's own trainer. The function gets a pulse, and the arguments as JSON values."""
+    """With no code, under the worker's own trainer. The function gets a pulse, and the arguments as JSON values.
+
+    `env` takes the place of the spec's.
+    """
     ours = set(map(str, here.code.paths if here.code else ()))
     inherited = os.pathsep.join(path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path not in ours)
     variables = code.variables(inherited) if code else {"PYTHONPATH": inherited}
+    variables = {name: value for name, value in os.environ.items() if name not in here.spec["env"]} | env | variables
     call = _Call(module=function.__module__, function=function.__name__, arguments=arguments, code=code)
     with TemporaryDirectory(prefix="dalsegno-") as scratch:
         asked, alive, failure = _files_in(Path(scratch))
         asked.write_text(call.model_dump_json())
         alive.touch()
         command = [str(code.python if code else here.python), "-P", "-m", __name__, scratch]
-        with subprocess.Popen(command, env=os.environ | variables, cwd=code.folder if code else scratch) as process:
+        with subprocess.Popen(command, env=variables, cwd=code.folder if code else scratch) as process:
             seen = 0
             while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):

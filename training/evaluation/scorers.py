@@ -26,7 +26,7 @@ def score_outputs(spec: RunSpec, outputs: Path, assignment: Assignment, pulse: P
     arguments: dict[str, Any] = {"scorers": spec.evaluation.scorers, "taken": list(spec.scores)}
     arguments |= {"outputs": str(outputs), "scored": str(scored)}
     if assignment.evaluation_code and spec.evaluation.code != spec.code:
-        call_under(assignment.evaluation_code, assignment, pulse, run_scorers, **arguments)
+        call_under(assignment.evaluation_code, assignment, pulse, run_scorers, arguments, spec.env)
     else:
         run_scorers(pulse, **arguments)
     outputs.unlink()

@@ -29,6 +29,7 @@ from ..parallel.building import seed_torch
 from ..seeds import seed_of
 from .draws import drawing_from, redirect_imported_names
 from .items import Items, Unprepared
+from .losses import checked_terms
 from .method import Method
 from .readers import read_through
 from .specs import PlainSpec, defines
@@ -117,25 +118,21 @@ class Adapter(engine.Method[PlainSpec, nn.Module, Collated]):
 
     @property
     def terms(self) -> Mapping[str, float]:
-        return {"loss": 1.0}
+        return self.user.terms or {"loss": 1.0}
 
     def counts(self, batch: Collated) -> Mapping[str, float]:
-        return {"loss": batch.examples}
+        return dict.fromkeys(self.terms, batch.examples)
 
     def size(self, batch: Collated) -> engine.Size:
         return engine.Size(batch.examples, batch.examples)
 
     def sums(self, model: nn.Module, batch: Collated) -> Mapping[str, Tensor]:
-        return {"loss": self._losses(model, batch).mean() * batch.examples}
+        return {term: values.mean() * batch.examples for term, values in self._losses(model, batch).items()}
 
-    def _losses(self, model: nn.Module, batch: Collated) -> Tensor:
+    def _losses(self, model: nn.Module, batch: Collated) -> dict[str, Tensor]:
         with drawing_from(torch.initial_seed(), torch_too=False):
-            losses = self.user.loss(model, batch.values)
-        if not isinstance(losses, Tensor):
-            raise DalSegnoError(f"{self._name}.loss should return a tensor, not a {type(losses).__name__}")
-        if torch.is_grad_enabled() and not losses.requires_grad:
-            raise DalSegnoError(f"{self._name}.loss returns a tensor that does not depend on the model's parameters")
-        return losses.float()
+            returned = self.user.loss(model, batch.values)
+        return checked_terms(returned, self.user.terms, batch.examples, f"{self._name}.loss")
 
     # ---- Results
 
@@ -197,8 +194,9 @@ class Adapter(engine.Method[PlainSpec, nn.Module, Collated]):
 
     def _each_loss(self, model: nn.Module, examples: list[Any], seeds: list[int]) -> list[float]:
         losses = self._losses(model, self._on_device(examples, seeds[0]))
-        if len(examples) == 1 or losses.shape[:1] == (len(examples),):
-            return losses.reshape(len(examples), -1).mean(1).tolist()
+        weighted = [weight * losses[term] for term, weight in self.terms.items() if weight]
+        if all(len(values) == len(examples) for values in weighted):
+            return torch.stack(weighted).sum(0).tolist()
         # A batch's mean does not say how its examples vary, and the intervals stand on that.
         return [self._each_loss(model, [one], [seed])[0] for one, seed in zip(examples, seeds, strict=True)]
 

@@ -25,6 +25,8 @@ class Method:
     Spec: ClassVar[type[RunSpec]] = PlainSpec
     # What `score` returns, and which end of each is good. The first is the run's primary score.
     scores: ClassVar[dict[str, Literal["lowest", "highest"]]] = {}
+    # For a loss of several terms: the weight of each. All are charted, so one of weight 0 is a series of your own.
+    terms: ClassVar[dict[str, float]] = {}
 
     spec: Any  # the run's, as in `self.spec.model.width`
     device: torch.device
@@ -41,8 +43,8 @@ class Method:
         """On the CPU. It is also called where the data is not, so its sizes come from options."""
         raise NotImplementedError
 
-    def loss(self, model: Any, batch: Any) -> Tensor:
-        """One value for each example, or their mean."""
+    def loss(self, model: Any, batch: Any) -> Tensor | Mapping[str, Tensor]:
+        """One value for each example, or their mean. With `terms`, that under each one's name."""
         raise NotImplementedError
 
     def load(self, item: Any, training: bool) -> Any:

@@ -56,11 +56,11 @@ def open_file(path: str | Path) -> AbstractContextManager[IO[bytes]]:
 
 def read_table(path: str | Path, paths: Collection[str] | str = ()) -> list[dict[str, Any]]:
     """The rows of a CSV, TSV or JSON-lines file. The columns in `paths` name files, from the table's folder."""
-    uri, columns = _uri(path), [paths] if isinstance(paths, str) else list(paths)
+    uri, columns = _uri(path), list(map(tables.column_name, [paths] if isinstance(paths, str) else paths))
     with open_file(uri) as stream:
         rows = list(tables.read_table(stream.read(), Path(uri).name, columns))
     for line, row in rows:
-        for column in map(tables.column_name, columns):
+        for column in columns:
             try:
                 if not isinstance(row.get(column), str):
                     raise DataError(f"it has no path under '{column}'")

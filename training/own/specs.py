@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, cast
 
@@ -17,6 +19,8 @@ from ..evaluation.scores import MOST_OWN_SCORES, SCORE_NAME
 from ..evaluation.verdict import FEWEST_FILES
 
 LOSS = {"loss": Score("The method's loss on held-out examples.", "lowest")}
+MOST_TERMS = 50
+_ENGINES_SERIES = ("loss", "lr", "weight_decay", "grad_norm", "epoch", "loss_scale")
 
 
 class PlainData(Data):
@@ -39,8 +43,19 @@ class PlainSpec(RunSpec):
             yield Problem("method", f"{name} must define {' and '.join(f'`{hook}`' for hook in missing)}")
         if bool(self.owner.scores) != defines(self.owner, "score"):
             yield Problem("method", f'{name} needs both `score` and `scores`, as in scores = {{"accuracy": "highest"}}')
+        if not _are_terms(self.owner.terms):
+            rule = f"up to {MOST_TERMS} words other than {', '.join(_ENGINES_SERIES)}, and not all of weight 0"
+            yield Problem("method", f'{name}.terms should be like {{"ce": 1, "l2": 0.1}}: {rule}')
         if self.samples.every_steps and not defines(self.owner, "sample"):
             yield Problem("samples.every_steps", f"{name} defines no `sample`, so there is nothing to render")
+
+
+def _are_terms(terms: Any) -> bool:
+    if not isinstance(terms, dict) or len(terms) > MOST_TERMS:
+        return False
+    are_words = all(isinstance(name, str) and name.isidentifier() and name not in _ENGINES_SERIES for name in terms)
+    are_weights = all(isinstance(weight, int | float) and math.isfinite(weight) for weight in terms.values())
+    return are_words and are_weights and (not terms or any(terms.values()))
 
 
 def defines(kind: type, hook: str) -> bool:
@@ -51,14 +66,22 @@ def defines(kind: type, hook: str) -> bool:
 def derive_spec(kind: Any, scores: Mapping[str, Any] | None = None) -> type[RunSpec]:
     inherited = kind.Spec
     sections: dict[str, Any] = {}
+    added: dict[str, set[str]] = defaultdict(set)
     for name in ("Data", "Model", "Objective"):
         if (own := vars(kind).get(name)) is not None:
             if not (isinstance(own, type) and issubclass(own, Options)):
                 raise TypeError(f"{kind.__name__}.{name} declares options, so it must subclass dalsegno.Options")
             before = inherited.model_fields[name.lower()].annotation
+            added[name.lower()] = own.model_fields.keys() - before.model_fields.keys()
             sections[name.lower()] = own if issubclass(own, before) else create_model(name, __base__=(own, before)), ...
     spec = cast(type[PlainSpec], create_model("Spec", __base__=inherited, **sections))
     spec.owner = kind
+    # Only the tensors and the pinned items can tell whether a user's option may change in mid-course, and they do.
+    # A subclass of a built-in reads its rows once, so its options for `data` would change nothing.
+    spec.adjustable = inherited.adjustable | added["model"]
+    spec.forkable = inherited.forkable | {f"model.{option}" for option in added["model"]}
+    if issubclass(spec, PlainSpec):
+        spec.forkable |= {f"data.{option}" for option in added["data"]}
     spec.summary = (kind.__doc__ or inherited.summary).strip().partition("\n")[0]
     if scores:
         spec.scores = _declared(kind.__name__, scores) | LOSS

@@ -13,6 +13,7 @@ from support.training import resolved
 
 UNSEEDED = LINE.replace("random.random()", "RNG.random()") + "\nRNG = random.Random()\n"
 COUNTING = LINE.replace("x = self.first(x)", "self.n = getattr(self, 'n', 0) + 1; x = self.first(x) * self.n")
+LATE = COUNTING.replace("* self.n", "* (self.n < 10_000)")
 FAULTS = {
     "one batch differs when it is loaded twice": UNSEEDED,
     "changes as it runs: model.n": COUNTING,
@@ -34,7 +35,9 @@ def test_a_planted_fault_is_named(own, cause):
 
 
 @pytest.mark.parametrize(
-    ("source", "kept"), [(LINE, [True] * 3), (COUNTING, [False, False, True])], ids=["sound", "not"]
+    ("source", "kept"),
+    [(LINE, [True] * 3), (COUNTING, [False, False, True]), (LATE, [True] * 3)],
+    ids=["sound", "not", "not for long"],
 )
 def test_the_command_says_which_guarantees_hold(own, source, kept):
     mine = own(source)
@@ -43,3 +46,4 @@ def test_the_command_says_which_guarantees_hold(own, source, kept):
     findings = json.loads(done.stdout)
     assert [one["kept"] for one in findings["guarantees"]] == kept
     assert done.returncode == bool(findings["likely_causes"]) == (not all(kept))
+    assert ["model.n" in warning for warning in findings["warnings"]] == [True] * (source == LATE)

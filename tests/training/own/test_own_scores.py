@@ -27,7 +27,7 @@ def test_a_halved_loss_is_undecided_and_a_scorer_still_decides(own, capsys):
     run = new.train()
     assert run.scores["loss"]["value"] < baseline.scores["loss"]["value"]
     by_loss, by_scorer = new.evaluate(run, BY_BOTH, baseline, old.code).checks
-    assert by_loss.passed is None and "the two codes measure otherwise" in by_loss.message
+    assert by_loss.passed is None and "do not measure the same" in by_loss.message
     assert by_scorer.passed is False
     assert "earlier scores are not reused, since other code" in capsys.readouterr().out
 
@@ -38,6 +38,32 @@ def test_the_comparison_stands_if_both_codes_agree(own):
     new = own(LINE + "# edited\n")
     [check] = new.evaluate(new.train(), {}, baseline, old.code).checks
     assert check.passed and check.difference.value == 0
+
+
+HEARING = LINE.replace("return x + 0.1", "return x * self.spec.data.gain * float(os.getenv('GAIN', 1)) + 0.1").replace(
+    "    def data(",
+    "    class Data(dalsegno.Options):\n        gain: float = 1\n        unused: int = 0\n\n    def data(",
+)
+
+
+@pytest.mark.parametrize(
+    ("change", "passed"),
+    [({"data": {"gain": 9}}, None), ({"env": {"GAIN": "9"}}, None), ({"data": {"unused": 1}}, True)],
+    ids=["option", "variable", "harmless"],
+)
+def test_a_baseline_is_not_marked_down_by_input_that_only_the_candidate_takes(own, monkeypatch, change, passed):
+    baseline = (old := own(f"import os\n{HEARING}")).train()
+    for name, value in change.get("env", {}).items():
+        monkeypatch.setenv(name, value)  # as a worker does
+    new = own(f"import os\n{HEARING}", change)
+    [check] = new.evaluate(new.train(), {}, baseline, old.code).checks
+    assert check.passed is passed, check.message
+
+
+def test_a_declared_score_is_compared_unless_a_gate_is_given(own):
+    baseline = (mine := own(scores=ERROR)).train()
+    checks = mine.evaluate(baseline, BY_BOTH | {"gate": []}, baseline, mine.code).checks
+    assert [(check.score, check.passed) for check in checks] == [("loss", True), ("error", True)]
 
 
 def test_a_baseline_that_the_new_code_cannot_open_is_undecided(own):

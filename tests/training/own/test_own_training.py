@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import dalsegno
-from dalsegno.errors import DataError, SpecError
+from dalsegno import media
+from dalsegno.errors import DalSegnoError, DataError, SpecError
+from dalsegno.spec import Parent, resolve_fork
 from dalsegno.spec.registry import UntrustedCode
 from dalsegno.training.checkpoints.folders import StoredModel
 from dalsegno.training.checkpoints.inference import export
@@ -124,3 +126,48 @@ class Line(AudioSsl):
     assert sum(source["examples"] for source in run.data["sources"]) == 12 * 6
     assert any("extra" in name for name in run.tensors())
     assert np.isfinite(dalsegno.load(run.final, trust_code=True).embed(np.zeros(16000)).clip).all()
+
+
+@pytest.mark.parametrize(
+    ("returned", "words"),
+    [
+        ("(model(batch[0]) - batch[1][:, 0]).square()", r"has the shape \[3, 3\] for 3 examples"),
+        ("model(batch[0])[:2, 0]", r"has the shape \[2\] for 3 examples"),
+        ("{'fit': model(batch[0])}", "needs `terms = {'fit': 1}`"),
+    ],
+)
+def test_a_loss_that_is_not_one_for_each_example_is_refused(own, returned, words):
+    with pytest.raises(DalSegnoError, match=words):
+        own(LINE[: LINE.rindex("return")] + f"return {returned}\n").train()
+
+
+def test_terms_are_weighted_and_charted(own):
+    terms = """
+class Terms(Line):
+    terms = {"fit": 2, "size": 0.5, "sign": 0}
+
+    def loss(self, model, batch):
+        return {"fit": super().loss(model, batch), "size": model.last.bias.abs().mean(), "sign": batch[1] > 0}
+"""
+    run = own(LINE + terms, {"method": "mine:Terms"}).train()
+    fit, size, loss = (run.series(f"train/{name}")[6] for name in ("fit", "size", "loss"))
+    assert loss == pytest.approx(2 * fit + 0.5 * size) and run.series("train/sign")[6] > 0.5
+    assert run.scores["loss"]["value"] == pytest.approx(run.series("val/loss")[6], rel=0.3)
+
+
+def test_a_fork_may_change_own_options_and_the_tensors_tell_if_it_cannot(own):
+    options = "    class Data(dalsegno.Options):\n        noise: float = 0\n\n    class Model(dalsegno.Options):\n"
+    mine = own(LINE.replace("    class Model(dalsegno.Options):\n", f"{options}        dropout: float = 0\n"))
+    run, parent = mine.train(), Parent(resolved(mine.spec), 3, 6)
+    fork = resolve_fork({"model": {"dropout": 0.3}, "data": {"noise": 0.1}}, parent).spec
+    assert (fork.model.dropout, fork.data.noise) == (0.3, 0.1)
+    with pytest.raises(SpecError, match=r"data\.validation_share"):
+        resolve_fork({"data": {"validation_share": 0.4}}, parent)
+    with pytest.raises(DataError, match=r"init_from: .*first"):
+        mine.train("wider", {"init_from": str(run.final), "model": {"width": 5}})
+
+
+def test_a_column_of_paths_is_named_as_its_header_has_it(tmp_path):
+    (tmp_path / "a.wav").touch()
+    (tmp_path / "meta.csv").write_bytes("\ufeffFile Name,Label\r\na.wav,bell\r\n".encode())
+    assert media.read_table(tmp_path / "meta.csv", "File Name") == [{"file_name": f"{tmp_path}/a.wav", "label": "bell"}]
