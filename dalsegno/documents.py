@@ -28,6 +28,7 @@ _SLIPS = (
     (r"\s*```", "is a Markdown fence; remove it"),
     (r"\s*//", "starts with //, and a comment starts with #"),
 )
+_AS_TYPED = re.compile(r"script\.args\.\d+|env\.\w+")  # fields of a spec in which 010 and 1.10 are text
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -50,6 +51,8 @@ def decode(raw: bytes, name: str) -> str:
 
 
 class _Constructor(SafeConstructor):
+    field = ""  # that the document is the value of
+
     def construct_document(self, node: Node) -> Any:
         """It is weighed first, since `<<` copies what its aliases stand for."""
         weights: dict[int, int] = {}
@@ -62,21 +65,35 @@ class _Constructor(SafeConstructor):
 
         if values_in(node) > MAX_VALUES:
             raise ValueError(_TOO_LARGE)
-        return super().construct_document(node)
+        return super().construct_document(_keeping_spelling(node, self.field))
+
+
+def _keeping_spelling(node: Node, field: str) -> Node:
+    if isinstance(node, ScalarNode):
+        is_text = _AS_TYPED.fullmatch(field) and node.tag != "tag:yaml.org,2002:null"
+        return ScalarNode("tag:yaml.org,2002:str", node.value, node.start_mark) if is_text else node
+    if field in ("", "env", "script", "script.args"):
+        if isinstance(node, MappingNode):
+            node.value = [(key, _keeping_spelling(one, f"{field}.{key.value}".lstrip("."))) for key, one in node.value]
+        else:
+            node.value = [_keeping_spelling(one, f"{field}.{index}") for index, one in enumerate(node.value)]
+    return node
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
-def parse(text: str, name: str) -> Any:
-    """JSON or YAML 1.2, in which `1e-4` is a number, `no` is text and a repeated key is an error."""
+def parse(text: str, name: str, field: str = "") -> Any:
+    """JSON or YAML 1.2, in which `1e-4` is a number, `no` is text and a repeated key is an error.
+
+    `field` says where in a spec the value belongs.
+    """
     try:
         try:
-            value = json.loads(text, object_pairs_hook=_without_repeats)
+            is_typed_text = field.startswith(("env", "script"))
+            value = _from_yaml(text, field) if is_typed_text else json.loads(text, object_pairs_hook=_without_repeats)
         except json.JSONDecodeError:
-            yaml = YAML(typ="safe", pure=True)
-            yaml.Constructor = _Constructor
-            value = yaml.load(text)
+            value = _from_yaml(text, field)
     except MarkedYAMLError as error:
         where = f"{name}, line {error.problem_mark.line + 1}" if error.problem_mark else name
         raise SpecError(Problem("", f"{where}: {error.problem}{_likely_cause(text)}")) from None
@@ -85,6 +102,13 @@ def parse(text: str, name: str) -> Any:
     except (YAMLError, ValueError, TypeError) as error:
         raise SpecError(Problem("", f"{name}: {error}")) from None
     return plain(value)
+
+
+def _from_yaml(text: str, field: str) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    yaml.constructor.field = field
+    return yaml.load(text)
 
 
 def _likely_cause(text: str) -> str:
@@ -126,7 +150,7 @@ def assign(document: dict[str, Any], assignments: Iterable[str]) -> None:
         field, equals, text = assignment.partition("=")
         if not equals or not field.strip():
             raise DalSegnoError(f"--set {assignment}: expected FIELD=VALUE, such as optimizer.lr=1e-4")
-        put(document, field.strip(), _value(text.strip(), f"--set {field}"))
+        put(document, field.strip(), _value(text.strip(), "--set", field.strip()))
 
 
 def alternatives(assignment: str) -> tuple[str, list[Any]]:
@@ -141,7 +165,7 @@ def alternatives(assignment: str) -> tuple[str, list[Any]]:
             texts[-1] += piece
     if not field or not all(map(str.strip, texts)):
         raise DalSegnoError(f"--sweep {assignment}: expected FIELD=VALUE,VALUE, such as optimizer.lr=1e-4,3e-4")
-    return field, [_value(one.strip(), f"--sweep {field}") for one in texts]
+    return field, [_value(one.strip(), "--sweep", field) for one in texts]
 
 
 def put(document: dict[str, Any], field: str, value: Any) -> None:
@@ -164,10 +188,11 @@ def get(document: Any, field: str) -> Any:
     return document
 
 
-def _value(text: str, name: str) -> Any:
+def _value(text: str, flag: str, field: str) -> Any:
     """A number, switch, list or section if it reads as one, and otherwise the text as it was typed."""
     is_enclosed = text[:1] + text[-1:] in ("[]", "{}", '""', "''")
-    return parse(text, name) if is_enclosed or re.fullmatch(r"([+\-]?\.?\w[\w.+\-]*)?", text) else text
+    is_word = re.fullmatch(r"([+\-]?\.?\w[\w.+\-]*)?", text)
+    return parse(text, f"{flag} {field}", field) if is_enclosed or is_word else text
 
 
 def merge(*layers: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +11,7 @@ from .. import schemas
 from ..errors import DalSegnoError
 from .arguments import AsJson, Ref, RunId
 from .calls import call, connect
-from .display import ago, console, table
+from .display import ago, console, plain, table
 
 commands = typer.Typer()
 PANEL = "Checkpoints"
@@ -34,6 +35,12 @@ def checkpoints(run_id: RunId, as_json: AsJson = False) -> None:
             for one in page.items
         )
         table(("id", "step", "size", "age", "kept as"), rows)
+
+
+@commands.command(rich_help_panel=PANEL)
+def download(ref: Ref, folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put them.")]) -> None:
+    """Fetch a checkpoint's files as they are stored, and verify them. A script's own are under files/."""
+    console.print(f"Wrote {plain(connect().download(ref, folder))}")
 
 
 @commands.command(rich_help_panel=PANEL)

@@ -37,6 +37,7 @@ EXAMPLES: dict[str, list[str]] = {
     "profile": ["RUN --steps 5"],
     "batch": ["RUN 1234", "RUN 1234 --decoded"],
     "checkpoints": ["RUN"],
+    "download": ["RUN:latest checkpoint"],
     "pin": ["RUN:best", "RUN:2000 --remove"],
     "alias": ["production RUN:best", "production", ""],
     "evaluate": [

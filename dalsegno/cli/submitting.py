@@ -45,8 +45,13 @@ def submit(
 ) -> None:
     """Submit a run, or a sweep. Relative paths start at FILE's folder, and those in --set at the current one."""
     from ..spec import read_spec
+    from ..spec.script import new_params
 
-    _queue(_ready(read_spec(file, assignments), dry_run, file), sweeps, tag, dry_run, watch, as_json)
+    spec, script = read_spec(file, assignments), documents.read(file).get("script")
+    if isinstance(script, dict) and isinstance(params := script.get("params") or {}, dict):
+        changed = (change.partition("=")[0].strip() for change in [*(assignments or []), *(sweeps or [])])
+        _warn(list(map(str, new_params(changed, params))))
+    _queue(_ready(spec, dry_run, file), sweeps, tag, dry_run, watch, as_json)
 
 
 @commands.command(rich_help_panel=PANEL)

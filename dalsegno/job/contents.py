@@ -47,8 +47,12 @@ def repeat_notice(step: int) -> str:
     return f"step {step} is saved again; its first checkpoint is kept, and the second discarded"
 
 
+def is_storable(name: str) -> bool:
+    return name.isprintable() and "\\" not in name and len(name.encode()) <= LONGEST_PATH
+
+
 def _check(path: Path, name: str) -> None:
-    if not name.isprintable() or "\\" in name or len(name.encode()) > LONGEST_PATH:
+    if not is_storable(name):
         rule = f"up to {LONGEST_PATH} bytes of printable characters, and no backslash"
         raise ValueError(f"job.checkpoint: the name {name!r:.80} cannot be stored; use {rule}")
     if not path.is_file() and not path.is_dir():

@@ -133,6 +133,8 @@ class Local:
                     shutil.rmtree(aside := folder.with_name(f"unfinished-{folder.name}"), ignore_errors=True)
                     folder.rename(aside)
         step = int(whole[-1].name.removeprefix("step-")) if whole else None
+        if whole:
+            print(f"dalsegno.job: restoring {whole[-1]}; to start anew, set {FOLDER} to another", file=sys.stderr)
         if store:
             store.set("resumed", json.dumps(step))
         return step

@@ -22,10 +22,13 @@ class StopAgreement:
         self._shared, self._known = shared, ""
 
     def ask(self, is_wanted: bool) -> bool:
+        """A rank that lags may find its call decided. Its wish then holds from the first call that is not."""
         self.calls += 1
-        while self.calls > (last := int(self._known.rstrip("!") or 0)):
-            if self._known.endswith("!"):
-                return True
-            proposal = f"{last}!" if is_wanted else str(self.calls)
+        while not self._known.endswith("!") and (is_wanted or self.calls > self._last_no):
+            proposal = f"{self._last_no}!" if is_wanted else str(self.calls)
             self._known = self._shared.compare_set("should_stop", self._known, proposal).decode()
-        return False
+        return self.calls > self._last_no
+
+    @property
+    def _last_no(self) -> int:
+        return int(self._known.rstrip("!") or 0)

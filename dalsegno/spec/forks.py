@@ -12,6 +12,7 @@ from .own_code import SCRIPT
 from .resolution import Resolved, resolve, without_empty_sections
 from .run import RunSpec
 from .schedules import learning_rate
+from .script import new_params
 
 _SETTLED = ("preset", "init_from", "init_weights", "model", "data")  # by the checkpoint
 _REORDERING = ("seed", "data", "train.micro_batch")  # beginnings of the fields that decide what is in a slot
@@ -32,7 +33,9 @@ def resolve_fork(changes: dict[str, Any], parent: Parent) -> Resolved:
     if changes.get("method", parent.spec.method) != parent.spec.method:
         raise SpecError(Problem("method", f"fork_from is a run of {parent.spec.method}; leave this out"))
     if parent.spec.method == SCRIPT:  # which alone knows what it can go on with
-        return resolve(merge(parent.spec.model_dump(mode="json"), {"name": fork_name(parent.spec)}, changes))
+        before = parent.spec.model_dump(mode="json")
+        spec, warnings = resolve(merge(before, {"name": fork_name(parent.spec)}, changes))
+        return Resolved(spec, [*warnings, *new_params(flatten(changes), before["script"]["params"])])
     given = flatten(changes)
     kept = {"name": fork_name(parent.spec), "optimizer": {"decay_steps": parent.horizon}}
     if given.get("train.steps") or given.get("train.epochs"):
@@ -106,4 +109,7 @@ def _warnings(spec: RunSpec, parent: Parent) -> Iterator[Problem]:
         )
     for field in _changed(spec, parent):
         if field.startswith(_REORDERING) and not _is_under(field, "data.augment"):
-            yield Problem(field, "this changes the order of the data, so the present epoch may repeat or miss examples")
+            change = "may change" if _is_under(field, *spec.forkable) else "changes"
+            yield Problem(
+                field, f"this {change} the order of the data, so the present epoch may repeat or miss examples"
+            )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from ..errors import Problem
+from ..errors import Problem, suggest
 from .options import Options
 from .own_code import FileInCode, Text
 from .run import RunSpec, Score
@@ -23,7 +23,7 @@ _UNUSED = (
 
 class Script(Options):
     entry: FileInCode
-    """The Python file that each rank runs, from the code's folder."""
+    """The Python file that each rank runs, from the code's folder, or a module as for `python -m`."""
     args: Annotated[list[Text], Field(max_length=1000)] = Field([])
     """Its command line."""
     params: dict[str, Any] = Field({})
@@ -53,6 +53,14 @@ class Spec(RunSpec):
         for section, _, key in (field.rpartition(".") for field in _UNUSED):
             (document.get(section, {}) if section else document).pop(key, None)
         return document
+
+    @classmethod
+    def model_json_schema(cls, *arguments: Any, **options: Any) -> dict[str, Any]:
+        schema = super().model_json_schema(*arguments, **options)
+        for section, _, key in (field.rpartition(".") for field in _UNUSED):
+            owner = schema["$defs"][schema["properties"][section]["$ref"].rpartition("/")[2]] if section else schema
+            del owner["properties"][key]
+        return schema
 
     @property
     def paths(self) -> dict[str, str]:
@@ -85,5 +93,12 @@ class Spec(RunSpec):
         yield from self.code_problems()
 
     def warnings(self) -> Iterator[Problem]:
-        if self.evaluation.entry and self.gate_rules() and self.evaluation.when == "never":
-            yield Problem("evaluation.when", "it is never, so the gate applies only to evaluations that you ask for")
+        return self.gate_warnings()
+
+
+def new_params(fields: Iterable[str], params: dict[str, Any]) -> Iterator[Problem]:
+    """Only the script knows its params, so a change to one that it was not given before may be a slip."""
+    for field in fields:
+        if field.startswith("script.params.") and (name := field.split(".")[2]) not in params:
+            advice = f"; {suggest(name, params)}" if params else ""
+            yield Problem(f"script.params.{name}", f"the spec had no such param, so the script may ignore it{advice}")

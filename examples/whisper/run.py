@@ -1,6 +1,6 @@
 """Fine-tunes Whisper, has an urgent run preempt it midway, and exits 1 unless it passes its gate.
 
-The urgent run learns nothing, so its score is the untuned model's.
+The urgent run learns nothing, so its score is that of the model as it is cut here, untuned.
 Needs `python prepare.py` and `dalsegno up --slots 1`.
 """
 

@@ -76,3 +76,11 @@ def test_assignments_reach_into_sections_and_lists():
     for mistake in ("seed.x=1", "tags.5=c", "seed"):
         with pytest.raises(DalSegnoError, match=mistake.partition("=")[0]):
             documents.assign(document, [mistake])
+
+
+def test_a_scripts_arguments_and_variables_keep_their_spelling():
+    spec = documents.parse("script: {params: {lr: &lr 1e-3}, args: [010, 1.10, *lr]}\nenv: {A: false}", "x")
+    documents.assign(spec, ["env.B=1.10", "script.params.steps=1_000"])
+    assert spec["script"] == {"params": {"lr": 0.001, "steps": 1000}, "args": ["010", "1.10", "1e-3"]}
+    assert spec["env"] == {"A": "false", "B": "1.10"}
+    assert documents.alternatives("script.args=[1.10],[007]") == ("script.args", [["1.10"], ["007"]])

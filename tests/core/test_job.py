@@ -51,7 +51,8 @@ def test_it_goes_on_from_its_folder_with_one_value_a_step_and_is_scored(tmp_path
     (tmp_path / "hold").unlink()
     output(tmp_path, "train.py")
     assert totals(tmp_path) == TOTALS
-    assert output(tmp_path, "eval.py") == "total: 55.75 over 30 examples\n"
+    restoring, scores = output(tmp_path, "eval.py").splitlines()
+    assert ("step-00000010; to start anew" in restoring, scores) == (True, "total: 55.75 over 30 examples")
     assert b"dalsegno-out" not in pack(tmp_path).content
 
 
@@ -79,7 +80,8 @@ def test_a_checkpoint_whose_block_raised_is_never_restored(tmp_path):
                 assert step == 1
     """
     write(tmp_path, {"train.py": script})
-    assert [output(tmp_path, "-u", "train.py", status=1).splitlines()[0] for _ in range(2)] == ["None", "of step 1"]
+    first, second = (output(tmp_path, "-u", "train.py", status=1).splitlines() for _ in range(2))
+    assert (first[0], second[1]) == ("None", "of step 1")
 
 
 @pytest.mark.parametrize(
@@ -106,9 +108,9 @@ def test_a_bad_call_says_what_is_wrong(tmp_path, call, words):
 def test_ranks_get_the_same_answer_at_the_same_call_however_they_interleave(turns):
     store = dist.HashStore()
     ranks, answers = [StopAgreement(store) for _ in range(3)], {}
-    for number, is_wanted in turns:
+    for turn, (number, is_wanted) in enumerate(turns):
         is_ahead = ranks[number].calls == len(answers)
         answer = ranks[number].ask(is_wanted)
         if is_ahead:
-            assert answer == (is_wanted or any(answers.values()))
+            assert answer == any(wanted for _, wanted in turns[: turn + 1])
         assert answers.setdefault(ranks[number].calls, answer) == answer

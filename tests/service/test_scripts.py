@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from dalsegno import Client
+from dalsegno.spec import read_spec
 from support.cluster import Cluster
 from support.packages import write
 from support.scripts import COUNTER, SCORER, TOTALS
@@ -17,7 +18,8 @@ SCORED = {"entry": "eval.py", "scores": {"total": "highest"}}
 
 @pytest.fixture(scope="module")
 def cluster(starter, tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("scripts"), starter("audio_ssl")["run.yaml"]) as cluster:
+    key = {"DALSEGNO_SECRET_KEY": "k" * 32}
+    with Cluster(tmp_path_factory.mktemp("scripts"), starter("audio_ssl")["run.yaml"], key) as cluster:
         cluster.start().start_worker("b", slots=1)
         cluster.client = Client(cluster.url, cluster.command("tokens", "create", "coder", "--run-code").stdout.strip())
         yield cluster
@@ -115,6 +117,54 @@ def test_a_baseline_counts_only_if_both_codes_measure_it_alike(cluster, tmp_path
     flattered = run("flattered", 1, SCORER.replace("total + example", "9 * total + example"), **against)
     assert [evaluated(cluster, one).verdict for one in (better, worse, flattered)] == ["passed", "failed", None]
     assert "do not measure the same" in evaluated(cluster, flattered).checks[0].message
+
+
+def test_a_baseline_is_also_scored_under_its_own_variables(cluster, tmp_path):
+    scorer = SCORER.replace("total + example", "int(__import__('os').getenv('SCALE', 1)) * total + example")
+    baseline = submit(cluster, tmp_path, COUNTER, scorer, params={"steps": 5}, evaluation=SCORED)
+    against = SCORED | {"baseline": evaluated(cluster, baseline).checkpoint_id}
+    scaled = submit(cluster, tmp_path, COUNTER, scorer, params={"steps": 5}, evaluation=against, env={"SCALE": "2"})
+    assert "15.75 under its own params and env" in evaluated(cluster, scaled).checks[0].message
+
+
+def test_what_an_unchanged_script_leaves_is_its_checkpoint(cluster, tmp_path):
+    source = """
+        import os, sys, time
+        from .shapes import WIDTH
+        time.sleep(int(os.environ["RANK"]))
+        os.makedirs("out", exist_ok=True)
+        open(f"out/{os.environ['RANK']}.pt", "w").write(f"{WIDTH} {sys.argv[1]}")
+        open("key.json", "w").write(os.environ["KEY"])
+    """
+    files = {"lab/__init__.py": "", "lab/shapes.py": "WIDTH = 4", "lab/train.py": source}
+    spec = "{method: script, code: ., secrets: [KEY], script: {entry: lab.train, args: [1.10]}}"
+    cluster.client.set_secret("KEY", "hunter22")
+    file = write(tmp_path / "code", files | {"run.yaml": spec}) / "run.yaml"
+    run_id = cluster.client.submit(read_spec(file, ["resources.processes_per_node=2"])).id
+    cluster.wait_for_state(run_id, "succeeded")
+    cluster.command("download", f"{run_id}:latest", str(tmp_path / "fetched"))
+    kept = {path.name: path.read_text() for path in (tmp_path / "fetched/files").rglob("*.*")}
+    assert kept == {"0.pt": "4 1.10", "1.pt": "4 1.10"}
+    assert not [event for event in cluster.client.events(run_id) if "of 2 ranks" in event.message]
+
+
+def test_what_it_leaves_beside_its_checkpoints_is_named_and_does_not_replace_them(cluster, tmp_path):
+    run_id = submit(cluster, tmp_path, COUNTER + "    open('final.pt', 'w')", params={"steps": 6})
+    cluster.wait_for_state(run_id, "succeeded")
+    assert cluster.steps_saved(run_id) == [5]
+    assert any("(final.pt) is not kept" in event.message for event in cluster.client.events(run_id))
+
+
+def test_slips_that_only_the_script_could_refuse_get_a_warning_or_no_retry(cluster, tmp_path):
+    parent = submit(cluster, tmp_path, COUNTER, params={"steps": 5}, evaluation=SCORED)
+    baseline = evaluated(cluster, parent).checkpoint_id
+    unused = {"baseline": baseline, "gate": [{"score": "total", "min": 1}]}
+    fork = {"fork_from": baseline, "script": {"params": {"stepz": 9}}, "evaluation": unused}
+    uncompared, misspelt = cluster.client.dry_run(fork).warnings
+    assert "no rule of the gate compares" in uncompared and "did you mean 'steps'" in misspelt
+    misused = submit(cluster, tmp_path, "import argparse; argparse.ArgumentParser().parse_args()", args=["--lr"])
+    assert len(cluster.wait_for_state(misused, "failed").attempts) == 1
+    assert "Traceback" not in log(cluster, misused)
 
 
 def test_its_paths_are_checked_at_submission_and_its_samples_are_stored(cluster, tmp_path):

@@ -4,8 +4,11 @@ from urllib.parse import urlencode
 import pytest
 from playwright.sync_api import expect
 
+from dalsegno import Client
 from dalsegno.documents import flatten
 from support.cluster import QUICK, Cluster
+from support.packages import write
+from support.scripts import COUNTER, SCORER
 from support.waiting import until_in_page
 
 pytestmark = pytest.mark.slow
@@ -64,3 +67,28 @@ def test_from_the_printed_link_to_a_trained_heard_compared_and_cancelled_run(pag
         page.get_by_role("button", name="Cancel the run").click()
         expect(page.locator(".identity .badge")).to_have_text("cancelled")
         assert {run.name: run.state for run in cluster.client.runs()} == {"first": "succeeded", "second": "cancelled"}
+
+
+def test_a_scripts_run_is_evaluated_and_forked_with_its_own_fields(page, starter, tmp_path):
+    with Cluster(tmp_path, starter("audio_ssl")["run.yaml"]) as cluster:
+        cluster.spawn("up", "up", "--port", str(cluster.port))
+        cluster.wait_for_log("up", "Dashboard: ")
+        link = re.search(r"Dashboard: (\S+)", cluster.log("up"))[1]
+        client = Client(cluster.url, link.partition("token=")[2])
+        spec = {"method": "script", "code": write(tmp_path / "code", {"train.py": COUNTER, "eval.py": SCORER})}
+        spec["script"] = {"entry": "train.py", "params": {"steps": 5}}
+        run = client.wait(client.submit(spec | {"evaluation": {"entry": "eval.py", "when": "never"}}))
+        page.goto(link)
+        page.get_by_role("link", name=run.name, exact=True).click()
+        page.get_by_role("button", name="Evaluate").click()
+        page.get_by_role("dialog").get_by_role("button", name="Evaluate").click()
+        expect(page.get_by_text("15.75").first).to_be_visible()
+
+        page.get_by_role("button", name="Fork").click()
+        page.get_by_label("script.params").click()
+        page.keyboard.type('{"steps": 10}')
+        expect(page.get_by_text("Ready to submit")).to_be_visible()
+        expect(page.get_by_label("optimizer.lr").or_(page.get_by_text("Memory a device"))).to_have_count(0)
+        page.get_by_role("button", name="Submit").click()
+        expect(page.locator("h1")).to_have_text("train-fork")
+        assert client.wait(next(client.runs())).step == 10

@@ -55,3 +55,14 @@ def test_a_spec_can_be_written_as_yaml(api, page, visit, provoked):
     page.get_by_label("Spec as YAML").fill(text)
     page.get_by_role("button", name="Submit").click()
     expect(page.locator("h1")).to_have_text("pasted")
+
+
+def test_a_field_takes_keys_and_enter_submits_nothing(api, page, visit):
+    visit("/submit")
+    page.get_by_label("data.train").click()
+    page.keyboard.type("/data/music")
+    page.keyboard.press("Tab")
+    page.keyboard.type("typed\n")
+    expect(page.locator(".yaml")).to_contain_text("name: typed")
+    expect(page.get_by_role("status").filter(has_text="Ready to submit")).to_be_visible()
+    assert api.get("/runs")["items"] == []

@@ -43,7 +43,9 @@ def stored_spec(folder: Path, trust_code: bool) -> RunSpec:
         return release_spec(str(folder))
     method, archive = manifest.spec["method"], folder / ASSETS / CODE
     if method == SCRIPT:
-        raise DataError(f"'{folder}' is a script's checkpoint, and only that script knows how to open its files")
+        raise DataError(
+            "this is a script's checkpoint, which only that script can open; `dalsegno download` fetches it"
+        )
     if not manifest.spec.get("code") and not is_own_method(method):
         return manifest.run_spec
     if not archive.is_file():

@@ -6,6 +6,7 @@ The plain command imports torch, and then each rank imports it again, which is m
 from __future__ import annotations
 
 import gc
+import logging
 import os
 import sys
 from contextlib import suppress
@@ -54,6 +55,11 @@ def _forks_can_use(device: str) -> bool:
         os._exit(1)
 
 
+def _without_traceback(record: logging.LogRecord) -> bool:
+    record.exc_info = None
+    return True
+
+
 def main(arguments: list[str]) -> None:
     """The arguments are torchrun's own, with the attempt's folder in place of a script."""
     from torch.distributed import run
@@ -68,6 +74,7 @@ def main(arguments: list[str]) -> None:
     if assignment.code or assignment.spec.get("env"):  # it may have had to import anew, and should for all ranks
         preload(assignment.spec["method"])
     config.start_method = "fork" if _forks_can_use(assignment.device) else "spawn"
+    logging.getLogger("torch.distributed.elastic.multiprocessing.api").addFilter(_without_traceback)
     try:
         elastic_launch(config, rank.run)(workspace)
     except ChildFailedError:  # the rank has said why; a traceback of the launcher would bury that

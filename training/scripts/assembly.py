@@ -18,7 +18,7 @@ from .saved_files import Contents
 class Assembly:
     def __init__(self, peers: Peers, reporter: Reporter, on_whole: Callable[[int, Contents], None]) -> None:
         self._peers, self._reporter, self._on_whole = peers, reporter, on_whole
-        self._writers: list[int] | None = None
+        self.writers: list[int] | None = None  # of the last checkpoint
         self.open: dict[int, dict[int, Part]] = {}  # by step and rank
 
     def take(self, part: Part) -> None:
@@ -36,9 +36,9 @@ class Assembly:
         elif not self._asks_for_digests(parts):
             shares = share_out(parts)
             writers = [one.rank for one in parts if one.state == "written"]
-            if writers != (self._writers or list(ranks)):
+            if writers not in ([self.writers] if self.writers else [[0], list(ranks)]):
                 self._note(f"the checkpoint of step {step} is the work of {len(writers)} of {len(ranks)} ranks")
-            self._writers = writers
+            self.writers = writers
             files = sorted(name for share in shares for name in share)
             empty = sorted({name for one in parts for name in one.empty_folders})
             self._on_whole(step, Contents(writers=writers, files=files, empty_folders=empty))

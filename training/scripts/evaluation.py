@@ -26,7 +26,7 @@ from ..identity import package_versions
 from ..monitoring.reporting import Reporter
 from .calls import Calls, CallServer, Refusal, sample_file
 from .exits import describe_exit
-from .process import ScriptProcess, device_variables
+from .process import ScriptProcess, device_variables, entry_file
 from .saved_files import open_checkpoint
 
 MOST_VALUES, MOST_SAMPLES = 2_000_000, 256
@@ -49,6 +49,7 @@ class Measure(NamedTuple):
     entry: str
     codes: list[InstalledCode]  # the first holds the entry; the modules of all can be imported
     params: dict[str, Any]
+    env: dict[str, str]
 
 
 class _ScoringCalls(Calls):
@@ -99,7 +100,7 @@ class Evaluation:
         self._reporter.write(Started())
         self._reporter.write(Underway())
         codes = [code for code in (assignment.evaluation_code, assignment.code) if code]
-        measure = Measure(spec.evaluation.entry, codes, spec.script.params)
+        measure = Measure(spec.evaluation.entry, codes, spec.script.params, spec.env)
         scored = self._score(measure, assignment.checkpoint, results)
         compared = self._compare(measure, assignment.baseline, results / "baseline") if assignment.baseline else None
         return Evaluated(scores=scored.scores, samples=scored.samples, checks=judge(spec, scored, compared))
@@ -124,7 +125,8 @@ class Evaluation:
                 own = self._score_baseline(theirs, baseline, Path(scratch))
         except EntryFailed as error:
             return f"scoring it failed: {error}"
-        other = "params" if [code.digest for code in ours.codes] == [code.digest for code in theirs.codes] else "code"
+        is_same_code = [code.digest for code in ours.codes] == [code.digest for code in theirs.codes]
+        other = "params and env" if is_same_code else "code"
         for name, score in compared.scores.items():
             # A score that its own entry lacks has only one measure, which is the same for both.
             if name in own.scores and not math.isclose(score.value, own.scores[name].value, rel_tol=AGREEMENT):
@@ -135,15 +137,15 @@ class Evaluation:
         return compared
 
     def _own_measure(self, ours: Measure, baseline: Baseline) -> Measure | None:
-        params, section = baseline.spec["script"]["params"], baseline.spec["evaluation"]
+        params, env, section = baseline.spec["script"]["params"], baseline.spec["env"], baseline.spec["evaluation"]
         trained_by = [baseline.code] if baseline.code else []
         if scorer := self._assignment.evaluation_code:
-            return Measure(ours.entry, [scorer, *trained_by], params)
+            return Measure(ours.entry, [scorer, *trained_by], params, env)
         if baseline.code is None or baseline.code.digest == ours.codes[0].digest:
-            return ours._replace(params=params)
+            return ours._replace(params=params, env=env)
         entries = (entry for entry in (section["entry"], ours.entry) if entry)
-        entry = next((entry for entry in entries if (baseline.code.folder / entry).is_file()), None)
-        return Measure(entry, trained_by, params) if entry else None
+        entry = next((entry for entry in entries if entry_file(entry, baseline.code.folder)), None)
+        return Measure(entry, trained_by, params, env) if entry else None
 
     def _score_baseline(self, measure: Measure, baseline: Baseline, results: Path) -> Results:
         for earlier in baseline.earlier_results if self._data else []:  # else nothing shows that the data is the same
@@ -158,7 +160,7 @@ class Evaluation:
 
     def _key(self, measure: Measure) -> str:
         codes = [(code.digest, code.environment) for code in measure.codes]
-        setting = [self._spec.env, self._assignment.device, package_versions(None)]
+        setting = [measure.env, self._assignment.device, package_versions(None)]
         whole = [measure.entry, codes, measure.params, self._data, setting]
         return hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()
 
@@ -167,7 +169,8 @@ class Evaluation:
         with TemporaryDirectory() as scratch:
             calls = _ScoringCalls(self._spec, measure.params, open_checkpoint(checkpoint).files, results, Path(scratch))
             server = CallServer(calls, self._reporter.pulse)
-            self.script = ScriptProcess(code, [measure.entry], self._variables | server.variables, self._reporter.pulse)
+            variables = self._variables | dict.fromkeys(self._spec.env) | measure.env | server.variables
+            self.script = ScriptProcess(code, [measure.entry], variables, self._reporter.pulse)
             try:
                 while (status := self.script.status()) is None:
                     if self._stop_requested():

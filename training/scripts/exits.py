@@ -23,6 +23,7 @@ _WOULD_RECUR = re.compile(
     r"^(Syntax|Indentation|Tab|Import|ModuleNotFound|Memory|Name)Error|out of memory|can't allocate memory"
     r"|No space left on device|Disk quota exceeded"
 )
+_MISUSE = re.compile(r"^usage: .*\berror: ", re.MULTILINE | re.DOTALL | re.IGNORECASE)  # as argparse and click word it
 _PEER = re.compile(r"gloo|NCCL|Connection (closed|reset) by peer|Dist(Network|Backend|Store)Error")
 
 
@@ -36,10 +37,12 @@ def describe_exit(entry: str, status: int, output: str, folder: Path, rank: int)
         _add_traceback(failed, raised[-1], output[raised[-1].start("error") :][:SHOWN_OUTPUT])
     elif status < 0:
         advice = "; if the system did that, it lacked memory" if status == -signal.SIGKILL else ""
-        failed.message = f"{entry} was killed by signal {-status} ({signal.strsignal(-status)}){advice}"
+        failed.message = f"{entry} was killed on rank {rank} by signal {-status} ({signal.strsignal(-status)}){advice}"
     else:
         last = output.strip().rpartition("\n")[2]
         failed.message = f"{entry} exited with status {status}" + (f": {last}" if last else "")
+        if status == 2 and _MISUSE.search(output):
+            failed.cause = "fatal"
     failed.message = failed.message[:LONGEST_MESSAGE]
     return failed
 

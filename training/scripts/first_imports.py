@@ -11,14 +11,16 @@ from pathlib import Path
 
 from dalsegno.errors import Problem, SpecError, suggest
 
+from .process import entry_file
+
 MOST_CHOICES = 20
 
 
 def check_entry(field: str, name: str, folder: Path) -> None:
     """Raises SpecError if the file is missing, and else whatever its syntax or its first imports raise."""
-    if not (folder / name).is_file():
+    if not (file := entry_file(name, folder)):
         raise SpecError(_missing(field, folder, name))
-    _try_imports(folder / name, folder)
+    _try_imports(file, folder)
 
 
 def _missing(field: str, folder: Path, name: str) -> Problem:

@@ -10,22 +10,37 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from dalsegno.code.installed import InstalledCode
 
 KEPT_OUTPUT = 64 << 10  # bytes, in which a failure's traceback is looked for
 
 
+def entry_file(entry: str, folder: Path) -> Path | None:
+    """An entry is a file, or else a module as `python -m` takes it."""
+    stems = [] if "/" in entry else [f"{root}{entry.replace('.', '/')}" for root in ("", "src/")]
+    names = [entry, *(stem + ending for stem in stems for ending in (".py", "/__main__.py"))]
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
 class ScriptProcess:
     def __init__(
-        self, code: InstalledCode, command: Sequence[str], variables: Mapping[str, str], on_output: Callable[[], None]
+        self,
+        code: InstalledCode,
+        command: Sequence[str],
+        variables: Mapping[str, str | None],
+        on_output: Callable[[], None],
     ) -> None:
+        """A variable that is None is unset."""
+        entry, *arguments = command
+        target = ["--", entry] if (code.folder / entry).is_file() else ["-m", entry]
         self._ending, self._on_output = b"", on_output
         own = code.variables(os.environ.get("PYTHONPATH")) | {"PYTHONFAULTHANDLER": "1"}
-        environment = os.environ | own | dict(variables)
+        environment = {name: value for name, value in {**os.environ, **variables, **own}.items() if value is not None}
         environment.pop("PYTHONSAFEPATH", None)  # a script imports what lies beside it
         self._process = subprocess.Popen(
-            [code.python, "-u", f"./{command[0]}" if command[0].startswith("-") else command[0], *command[1:]],
+            [code.python, "-u", *target, *arguments],
             cwd=code.folder,
             env=environment,
             stdin=subprocess.DEVNULL,

@@ -45,6 +45,7 @@ class TrainingCalls(Calls):
         self.uploads_samples = False  # so that a sample's file goes once it is stored
         self._samples: dict[Path, int] = {}
         self._told: set[str] = set()
+        self.last_step = 0  # that this rank has logged
 
     def begin_checkpoint(self, step: int) -> str:
         """Waits while the store is down, since skipping might lose the last checkpoint, and going on fills the disk."""
@@ -67,6 +68,7 @@ class TrainingCalls(Calls):
     def log(self, step: int, values: dict[str, float]) -> None:
         self._peers.count_in("logged")
         self.series.add(step, values)
+        self.last_step = max(self.last_step, step)
 
     def set_total_steps(self, steps: int) -> None:
         self._peers.send(0, "total_steps", steps)

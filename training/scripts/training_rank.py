@@ -10,13 +10,14 @@ from typing import Any, Literal
 
 from dalsegno.spec.script import Spec
 from dalsegno.storage.model_folders import Progress, Provenance
-from dalsegno.wire.journal import Assignment, Failed, Finished, Planned, Saved, Started, Underway, Workspace
+from dalsegno.wire.journal import Assignment, Failed, Finished, Noted, Planned, Saved, Started, Underway, Workspace
 
 from ..identity import digests_of, note_installed, versions_of
 from ..monitoring.reporting import Reporter
 from .assembly import Assembly
 from .calls import CallServer
 from .exits import describe_exit
+from .leftovers import Leftovers
 from .parts import Part
 from .peers import Peers, Tally
 from .process import ScriptProcess, device_variables
@@ -63,6 +64,7 @@ class TrainingRank:
         self._described: dict[int, list[str]] = {}
         self._outcome: Outcome | None = None  # of this rank's script
         self._was_cut_short = self._was_terminated = self._is_underway = False
+        self._is_resumed, self._has_leftovers_to_keep = restored is not None, True
         self._end_at = math.inf
 
     def run(self) -> Outcome:
@@ -94,7 +96,10 @@ class TrainingRank:
             if tallies["over"] or time.monotonic() > give_up_at:
                 break
             if peers.rank == 0 and tallies["ended"] == peers.size and not self._assembly.open:
-                peers.count_in("over")
+                if self._has_leftovers_to_keep and not (tallies["stopped"] or tallies["failed"]):
+                    self._keep_leftovers()
+                else:
+                    peers.count_in("over")
             time.sleep(TICK)
         self._calls.series.release(everything=True)
         if tallies["failed"]:
@@ -153,6 +158,22 @@ class TrainingRank:
             self._reporter.write(describe_exit(entry, status, output, self._code.folder, self._peers.rank))
             self._peers.count_in("failed")
         self._peers.count_out("asking")
+
+    def _keep_leftovers(self) -> None:
+        """A script that knows nothing of checkpoints saves its model where it runs. That becomes its only one."""
+        self._has_leftovers_to_keep = False
+        if not (leftovers := Leftovers(self._code, self._spec.secrets)).names:
+            return
+        if self._is_resumed or self._assembly.writers:
+            fate = "is not kept, since its checkpoints are"
+        elif leftovers.are_too_many:
+            fate = "is too much to keep; save what matters with job.checkpoint"
+        else:
+            step, parts = self._calls.last_step, self._calls.parts
+            leftovers.copy_to(parts.begin(step), self._reporter.pulse)
+            parts.end(step, leftovers.names, [], 0, self._calls.agreement.calls)
+            fate = f"is kept as the checkpoint of step {step}"
+        self._reporter.write(Noted(message=f"{leftovers.in_words()} {fate}"))
 
     def _end_script(self) -> str:
         if self._calls.is_script_gone:

@@ -10,10 +10,12 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
+from dalsegno.documents import flatten
 from dalsegno.wire.protocol import Outcome, StreamSlice
 
 MASK, CUT = "***", " [cut]"
 SHORTEST = 4  # characters; anything shorter would be found all over a log
+SHORTEST_FIELD = 8
 _TEXTS = ("text", "message", "traceback", "why")
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -21,7 +23,8 @@ Record = TypeVar("Record", bound=BaseModel)
 class Mask:
     def __init__(self, values: Iterable[str]) -> None:
         # A log is read line by line, and a value is often printed as part of a dict, JSON or a URL.
-        forms = (form for value in values for form in (*value.splitlines(), *_quoted(value)))
+        parts = (part for value in values for part in (value, *_fields(value)))
+        forms = (form for value in parts for form in (*value.splitlines(), *_quoted(value)))
         self._forms = sorted({form.strip() for form in forms if len(form.strip()) >= SHORTEST}, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, self._forms)))
 
@@ -46,6 +49,15 @@ class Mask:
     def _record(self, record: Record) -> Record:
         texts = {name: text for name in _TEXTS if isinstance(text := getattr(record, name, None), str)}
         return record.model_copy(update={name: self.text(text) for name, text in texts.items()}) if texts else record
+
+
+def _fields(value: str) -> list[str]:
+    """The texts in a secret that is JSON, such as a cloud's file of credentials."""
+    try:
+        fields = flatten(json.loads(value)).values() if value.lstrip().startswith("{") else []
+    except (ValueError, RecursionError):
+        return []
+    return [field for field in fields if isinstance(field, str) and len(field) >= SHORTEST_FIELD]
 
 
 def _quoted(value: str) -> tuple[str, ...]:

@@ -32,6 +32,9 @@ class Tail:
                 is_whole, is_cut = line.endswith(b"\n"), len(line) == self._longest
                 if not (is_whole or is_cut or final):
                     break
+                if is_cut and not is_whole and (redrawn := line.rfind(b"\r")) > 0:  # a progress bar, and no long line
+                    line, is_whole = line[: redrawn + 1], True
+                    file.seek(self._offset + len(line))
                 self._offset += len(line)
                 if not self._is_in_long_line:
                     found.append(line.rstrip(b"\r\n") + (b" [cut]" if is_cut and not is_whole else b""))
@@ -74,4 +77,5 @@ class LogTail:
         self._allowance -= sum(len(line) + LINE_OVERHEAD for line in raw)
         dropped, self._dropped = self._dropped, 0
         notice = [f"[{dropped:,} bytes are left out: a log may grow by {RATE >> 10} KiB a second]"] if dropped else []
-        return notice + [line.decode(errors="replace") for line in raw]
+        # A progress bar draws over itself, and a terminal shows its last state.
+        return notice + [line.rpartition(b"\r")[2].decode(errors="replace") for line in raw]

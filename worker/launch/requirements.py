@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from packaging import requirements
+from packaging.utils import canonicalize_name
+
 from dalsegno.documents import decode
 from dalsegno.errors import DalSegnoError, DataError
 
@@ -27,12 +30,12 @@ class Requirement(NamedTuple):
 
 def read(folder: Path, uv: Callable[..., str]) -> list[Requirement]:
     """From `uv.lock`, or else from `pyproject.toml` and `requirements.txt`. The code itself is never installed."""
-    if (folder / "uv.lock").is_file():
-        return list(_locked(folder, uv))
     listed = _toml(folder, "pyproject.toml").get("project", {}).get("dependencies", [])
     if not (isinstance(listed, list) and all(isinstance(one, str) for one in listed)):
         raise DataError("pyproject.toml: project.dependencies should be a list of texts")
     lines = [Requirement(text, _place_of(text, folder / "pyproject.toml")) for text in listed]
+    if (folder / "uv.lock").is_file():
+        return list(_locked(folder, uv, lines))
     return [*lines, *(_listed(folder, folder / "requirements.txt") if (folder / "requirements.txt").is_file() else ())]
 
 
@@ -65,7 +68,7 @@ def _listed(folder: Path, file: Path, depth: int = 0) -> Iterator[Requirement]:
             yield Requirement(text, where)
 
 
-def _locked(folder: Path, uv: Callable[..., str]) -> Iterator[Requirement]:
+def _locked(folder: Path, uv: Callable[..., str], wanted: list[Requirement]) -> Iterator[Requirement]:
     """The builds of torch that a lock names, and all that only they need, are the worker's to choose."""
     packages = _toml(folder, "uv.lock").get("package", [])
     plain = ("--frozen", "--no-dev", "--no-hashes", "--no-header", "--no-annotate", "--no-editable")
@@ -73,9 +76,23 @@ def _locked(folder: Path, uv: Callable[..., str]) -> Iterator[Requirement]:
         exported = uv("export", *plain, "--no-emit-project", "--prune=torch", "--prune=dalsegno")
     except DalSegnoError as error:
         raise DataError(f"uv.lock: {error}") from None
+    if unmet := next((line for line in wanted if not _is_met(line, packages)), None):
+        raise DataError(f"{unmet.where}: '{unmet.text}' is not what uv.lock holds; run `uv lock`")
     yield from (Requirement(text, "uv.lock") for text in exported.splitlines() if text)
     if versions := {one["version"].partition("+")[0] for one in packages if one.get("name") == "torch"}:
         yield Requirement(f"torch>={min(versions, key=_number)},<={max(versions, key=_number)}", "uv.lock")
+
+
+def _is_met(line: Requirement, packages: list[dict[str, Any]]) -> bool:
+    """uv's own check of a lock would ask the index, which on a node may be another."""
+    try:
+        wanted = requirements.Requirement(line.text)
+    except requirements.InvalidRequirement as error:
+        raise DataError(f"{line.where}: {error}") from None
+    versions = [one.get("version") for one in packages if one.get("name") == canonicalize_name(wanted.name)]
+    if not versions:
+        return wanted.marker is not None  # it may hold on none of the project's platforms
+    return any(version is None or wanted.specifier.contains(version, prereleases=True) for version in versions)
 
 
 def _number(version: str) -> list[int]:

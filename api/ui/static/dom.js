@@ -61,7 +61,7 @@ function patch(node, view) {
     if (name === "checked") node.checked = value;
     else if (name === "value") continue;
     else if (value === before[name]) continue;
-    else if (name.startsWith("on")) node[name] = value;
+    else if (name.startsWith("on")) node[name] = value && ((event) => void value(event)); // returning false would cancel it
     else if (name === "style") for (const key in { ...before.style, ...value }) node.style.setProperty(key, value?.[key] ?? "");
     else if (value == null || (value === false && !name.startsWith("aria-"))) node.removeAttribute(name);
     else node.setAttribute(name, value === true && !name.startsWith("aria-") ? "" : value);

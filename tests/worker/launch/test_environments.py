@@ -71,6 +71,10 @@ def test_a_lock_file_gives_its_versions(index, tmp_path):
     subprocess.run([find_uv_bin(), "lock", "-q"], cwd=write(tmp_path / "code", {"pyproject.toml": project}), check=True)
     wheel(index, "pitch", "2.0")
     assert build(tmp_path, {}).packages == ["pitch==1.0"]
+    for newer in ("'pitch>=2'", "'pitch', 'tone'"):
+        with pytest.raises(DalSegnoError, match=r"pyproject.toml, line 5: .* run `uv lock`"):
+            build(tmp_path, {"pyproject.toml": project.replace("'pitch'", newer)})
+    write(tmp_path / "code", {"pyproject.toml": project})
     with (tmp_path / "code/uv.lock").open("a") as lock:
         lock.write(f'\n[[package]]\nname = "torch"\nversion = "1.9.0"\nsource = {{ registry = "{index}" }}\n')
     with pytest.raises(DalSegnoError, match=r"uv.lock.* would replace the worker's torch"):

@@ -10,7 +10,7 @@ import { fieldFor, fieldsOf, readValue, showValue, valueAt } from "../submit/fie
 import { readOrigin } from "../submit/origin.js";
 import { card, runLink, searchBox, select, stat, yaml } from "../widgets.js";
 
-const ESSENTIAL = ["data.train", "name", "project", "tags", "train.steps", "optimizer.lr", "train.micro_batch_size", "resources.nodes", "resources.processes_per_node", "samples.every_steps"];
+const ESSENTIAL = ["data.train", "script.params", "name", "project", "tags", "train.steps", "optimizer.lr", "train.micro_batch_size", "resources.nodes", "resources.processes_per_node", "samples.every_steps"];
 const CHOSEN_ABOVE = ["method", "preset", "fork_from"];
 const PAUSE_MS = 400; // of typing, before a dry run
 
@@ -43,7 +43,7 @@ class Form {
   }
 
   get #isComplete() {
-    return this.#text !== null || this.origin.checkpoint || valueAt(this.#spec, "data.train") !== undefined;
+    return this.#text !== null || this.origin.checkpoint || this.origin.run || valueAt(this.#spec, "data.train") !== undefined;
   }
 
   #changed() {
@@ -95,7 +95,7 @@ class Form {
   }
 
   #sections() {
-    const essential = ESSENTIAL.map((name) => this.fields.find((field) => field.name === name));
+    const essential = ESSENTIAL.flatMap((name) => this.fields.filter((field) => field.name === name));
     const matching = this.fields.filter((field) => !essential.includes(field) && `${field.name} ${field.description}`.toLowerCase().includes(this.#find.toLowerCase()));
     const section = ([name, fields]) => {
       const count = fields.filter(typed).length;
@@ -143,8 +143,8 @@ class Form {
     const status = !may("member") ? "Submitting needs the role member." : !this.#isComplete ? "Say what to train on." : isPending ? "Checking…" : dry ? "Ready to submit." : "";
     const figures = dry && [
       stat("Parameters", dry.parameters ? compact(dry.parameters) : NONE),
-      stat("Batch", whole(dry.global_batch)),
-      stat("Memory a device", `≈ ${bytes(1e9 * dry.memory_gb)}`),
+      dry.global_batch > 0 && stat("Batch", whole(dry.global_batch)),
+      dry.memory_gb > 0 && stat("Memory a device", `≈ ${bytes(1e9 * dry.memory_gb)}`),
       dry.join && stat("Rate at the join", `${number(dry.join.lr_before)} → ${number(dry.join.lr_after)}`),
     ];
     return h(

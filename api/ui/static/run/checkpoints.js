@@ -12,7 +12,7 @@ export function askToEvaluate(run, checkpoints) {
   const { evaluation, emas } = run.spec;
   const fields = [
     labelled("Checkpoint", select({ name: "checkpoint" }, checkpoints.toReversed().map(({ id, step }) => [id, `step ${whole(step)}`]))),
-    labelled("Weights", select({ name: "weights", value: evaluation.weights }, ["raw", ...emas.map((ema) => ema.name)])),
+    emas && labelled("Weights", select({ name: "weights", value: evaluation.weights }, ["raw", ...emas.map((ema) => ema.name)])),
     labelled("Baseline", h("input", { name: "baseline", placeholder: "@production, or RUN:best" }), "Optional: a checkpoint to compare with."),
     labelled("Data", h("input", { name: "data" }), "Optional: a path or s3:// URI, in place of the run's own."),
   ];

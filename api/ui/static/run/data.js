@@ -16,6 +16,7 @@ export function dataTab(context) {
 
   function view() {
     const { data } = context.run;
+    if (context.run.method === "script") return h("div.card", empty("No data report", "A script reads its own data."));
     if (!data) return h("div.card", empty("No data report yet", "It appears once the run has indexed its sources."));
     const rows = data.skipped.map(({ file, reason }) => h("tr", h("td.wrap", h("code", file)), h("td.wrap", reason)));
     const more = data.skipped_count > rows.length && h("p.muted", `These are the first ${whole(rows.length)}; the log has them all.`);

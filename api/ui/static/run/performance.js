@@ -38,9 +38,9 @@ export function performanceTab(context) {
     return card("Goodput", lead, shares(LIFE.map(([label, color, note]) => ({ label, color, note, seconds: times[label] }))));
   }
 
-  function stepTime({ slowest }) {
+  function stepTime({ slowest, method }) {
     const parts = STEP.map(([label, color, note]) => ({ label, color, note, seconds: means.series[`time/${label}`].values[0] })).filter((part) => Number.isFinite(part.seconds));
-    if (!parts.length) return card("Where a step's time goes", h("p.muted", "This appears with the first steps."));
+    if (!parts.length) return card("Where a step's time goes", h("p.muted", method === "script" ? "A script's steps are not timed." : "This appears with the first steps."));
     const total = parts.reduce((sum, part) => sum + part.seconds, 0);
     const straggler = slowest && h("div.callout", h("strong", `Rank ${slowest.rank} on ${slowest.node} is the slowest`), `, ${duration(slowest.seconds)} a step behind the median rank.`);
     return card("Where a step's time goes", h("p", h("span.figure", duration(total)), ` a step, over the last ${RECENT_STEPS} that were logged.`), shares(parts), straggler);
