@@ -30,7 +30,8 @@ class PlainData(Data):
 
 class PlainSpec(RunSpec):
     summary = "A method of your own."
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"tiny": {"train": {"steps": 1000}}}
+    # A `Dataset` is written for torch's loader, which never calls it from two threads. One open file would mix items.
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"tiny": {"train": {"steps": 1000, "loader_workers": 1}}}
     scores: ClassVar[dict[str, Score]] = LOSS
     owner: ClassVar[Any] = None
 
