@@ -215,6 +215,11 @@ def flatten(document: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def is_under(field: str, *sections: str) -> bool:
+    """Whether a dotted field is one of these, or lies in one."""
+    return any(f"{field}.".startswith(f"{section}.") for section in sections)
+
+
 def storable(text: str) -> str:
     """`text` without what a database or UTF-8 cannot hold: NUL and lone surrogates."""
     return text.replace("\0", "\ufffd").encode(errors="replace").decode()

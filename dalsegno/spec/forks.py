@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..documents import flatten, merge
+from ..documents import flatten, is_under, merge
 from ..errors import Problem, SpecError
 from .own_code import SCRIPT
 from .resolution import Resolved, resolve, without_empty_sections
@@ -76,17 +76,13 @@ def _changed(spec: RunSpec, parent: Parent) -> dict[str, Any]:
     return {field: theirs.get(field) for field in ours | theirs if ours.get(field) != theirs.get(field)}
 
 
-def _is_under(field: str, *sections: str) -> bool:
-    return any(f"{field}.".startswith(f"{section}.") for section in sections)
-
-
 def _problems(spec: RunSpec, parent: Parent) -> Iterator[Problem]:
     def unweighted(one: RunSpec) -> list[dict[str, Any]]:
         return [source.model_dump(exclude={"weight"}) for source in one.data.train]
 
     free = ["data.shuffle", *spec.forkable, *(["data.train"] if unweighted(spec) == unweighted(parent.spec) else [])]
     for field, before in _changed(spec, parent).items():
-        if _is_under(field, *_SETTLED, *spec.unforkable) and not _is_under(field, *free):
+        if is_under(field, *_SETTLED, *spec.unforkable) and not is_under(field, *free):
             advice = "to change it, submit a new run with this checkpoint as init_from"
             if field.startswith("model.") and field.removeprefix("model.") not in spec.adjustable:
                 advice = "another model must be trained anew"
@@ -108,8 +104,8 @@ def _warnings(spec: RunSpec, parent: Parent) -> Iterator[Problem]:
             f"the learning rate is 0 after step {horizon}, where the schedule ends; raise this or optimizer.floor",
         )
     for field in _changed(spec, parent):
-        if field.startswith(_REORDERING) and not _is_under(field, "data.augment"):
-            change = "may change" if _is_under(field, *spec.forkable) else "changes"
+        if field.startswith(_REORDERING) and not is_under(field, "data.augment"):
+            change = "may change" if is_under(field, *spec.forkable) else "changes"
             yield Problem(
                 field, f"this {change} the order of the data, so the present epoch may repeat or miss examples"
             )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import documents
-from ..documents import flatten, merge
+from ..documents import flatten, is_under, merge
 from ..errors import Problem, SpecError, suggest
 from ..storage.locations import absolute, is_absolute
 from .options import PathKind, path_fields, validate
@@ -140,7 +140,7 @@ def _as_written(document: dict[str, Any], field: str) -> str:
 def _contradictions(spec: RunSpec, origin: Origin) -> Iterator[Problem]:
     ours = flatten(spec.model.model_dump(mode="json"))
     for field, theirs in flatten(origin.model).items():
-        if not {field, field.partition(".")[0]} & spec.adjustable and ours.get(field) != theirs:
+        if not is_under(field, *spec.adjustable) and ours.get(field) != theirs:
             yield Problem(
                 f"model.{field}",
                 f"{ours.get(field)!r} contradicts init_from, which has {theirs!r}; leave it out to take that",

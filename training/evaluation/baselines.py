@@ -43,10 +43,11 @@ class Comparison:
         self._assignment, self._given, self._candidate = assignment, assignment.baseline, candidate
         self._corpus, self._scratch, self._reporter = corpus, scratch, reporter
         self._spec = candidate.method.spec
+        builtin = builtin_of(self._spec)
         # A built-in's scores do not follow its objective, but the score of a user's method is its loss.
-        self._brought = [field for field in _MODELS_OWN if field != "objective" or builtin_of(self._spec)]
+        self._brought = [field for field in _MODELS_OWN if field != "objective" or builtin]
         # Options that a user has added to `data`, such as a sample rate, may be part of how a model hears.
-        base = spec_class(builtin) if (builtin := builtin_of(self._spec)) else PlainSpec
+        base = spec_class(builtin) if builtin else PlainSpec
         self._shared_data = set(base.model_fields["data"].annotation.model_fields)  # type: ignore[union-attr]
 
     def baseline_results(self, folder: Path, of_scorers: Collection[str]) -> Results | str:

@@ -28,9 +28,10 @@ class Leftovers:
             if path.is_symlink() or not path.is_file() or "/." in f"/{name}" or "__pycache__/" in name:
                 continue
             size = path.stat().st_size
-            is_unchanged = name in packed and size == len(packed[name]) and path.read_bytes() == packed[name]
-            is_secret = size <= SEARCHED_BYTES and any(value in path.read_bytes() for value in values)
-            if is_storable(name) and not is_unchanged and not is_secret:
+            if name in packed and size == len(packed[name]) and path.read_bytes() == packed[name]:
+                continue
+            searched = path.read_bytes() if values and size <= SEARCHED_BYTES else b""
+            if is_storable(name) and not any(value in searched for value in values):
                 self._sizes[name] = size
         self.names = sorted(self._sizes)
 

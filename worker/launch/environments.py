@@ -26,6 +26,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from dalsegno.errors import DalSegnoError, DataError
@@ -116,7 +117,7 @@ class Environments:
     @cached_property
     def _own(self) -> dict[str, metadata.Distribution]:
         found = [one for one in metadata.distributions() if one.name]
-        return {_normalized(one.name): one for one in reversed(found)}
+        return {canonicalize_name(one.name): one for one in reversed(found)}
 
     @cached_property
     def _base(self) -> str:
@@ -138,7 +139,9 @@ class Environments:
 
         def mention(line: Requirement) -> int:
             name = re.split(r"[^\w./-]", line.text)[0]
-            found = name and re.search(rf"(?<![\w-])({re.escape(name)}|{re.escape(_normalized(name))})(?![\w-])", said)
+            found = name and re.search(
+                rf"(?<![\w-])({re.escape(name)}|{re.escape(canonicalize_name(name))})(?![\w-])", said
+            )
             return found.start() if found else len(said)
 
         line = min(lines, key=mention)
@@ -175,7 +178,7 @@ def _from(code: Path, text: str) -> str:
 def _pins(packages: Path, code: Path) -> list[str]:
     pins = []
     for one in metadata.distributions(path=[str(packages)]):
-        name, source = _normalized(one.name), json.loads(one.read_text("direct_url.json") or "null")
+        name, source = canonicalize_name(one.name), json.loads(one.read_text("direct_url.json") or "null")
         if name in _THE_WORKERS or _WITH_TORCH.fullmatch(name):
             continue
         if source is None:
@@ -196,10 +199,6 @@ def _swap_stand_ins_for_the_real(packages: Path) -> None:
             shutil.rmtree(installer.parent)
     own = [folder for folder in (site.getusersitepackages(), *site.getsitepackages()) if folder in sys.path]
     (packages / "zz-worker.pth").write_text("".join(f"import site; site.addsitedir({folder!r})\n" for folder in own))
-
-
-def _normalized(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _digest(value: object) -> str:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from packaging import requirements
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from dalsegno.documents import decode
 from dalsegno.errors import DalSegnoError, DataError
@@ -80,7 +81,7 @@ def _locked(folder: Path, uv: Callable[..., str], wanted: list[Requirement]) -> 
         raise DataError(f"{unmet.where}: '{unmet.text}' is not what uv.lock holds; run `uv lock`")
     yield from (Requirement(text, "uv.lock") for text in exported.splitlines() if text)
     if versions := {one["version"].partition("+")[0] for one in packages if one.get("name") == "torch"}:
-        yield Requirement(f"torch>={min(versions, key=_number)},<={max(versions, key=_number)}", "uv.lock")
+        yield Requirement(f"torch>={min(versions, key=Version)},<={max(versions, key=Version)}", "uv.lock")
 
 
 def _is_met(line: Requirement, packages: list[dict[str, Any]]) -> bool:
@@ -93,7 +94,3 @@ def _is_met(line: Requirement, packages: list[dict[str, Any]]) -> bool:
     if not versions:
         return wanted.marker is not None  # it may hold on none of the project's platforms
     return any(version is None or wanted.specifier.contains(version, prereleases=True) for version in versions)
-
-
-def _number(version: str) -> list[int]:
-    return list(map(int, re.findall(r"\d+", version)))
