@@ -44,10 +44,11 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Submit a run, or a sweep. Relative paths start at FILE's folder, and those in --set at the current one."""
-    from ..spec import read_spec
+    from ..spec.resolution import amended
     from ..spec.script import new_params
 
-    spec, script = read_spec(file, assignments), documents.read(file).get("script")
+    written = documents.read(file)  # once, since it may be a pipe
+    spec, script = amended(written, file, assignments), written.get("script")
     if isinstance(script, dict) and isinstance(params := script.get("params") or {}, dict):
         changed = (change.partition("=")[0].strip() for change in [*(assignments or []), *(sweeps or [])])
         _warn(list(map(str, new_params(changed, params))))

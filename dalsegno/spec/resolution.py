@@ -89,9 +89,13 @@ def restore(stored: dict[str, Any]) -> RunSpec:
 
 def read_spec(path: Path, assignments: list[str] | None = None) -> dict[str, Any]:
     """A spec file with `--set` applied. Its paths start at its folder; those of `--set` start here."""
-    document = documents.read(path)
-    if "method" in document or "fork_from" in document:
-        document = anchor(document, path.absolute().parent)
+    return amended(documents.read(path), path, assignments)
+
+
+def amended(document: dict[str, Any], path: Path, assignments: list[str] | None) -> dict[str, Any]:
+    """The same, as a copy of what has been read from the file."""
+    is_spec = "method" in document or "fork_from" in document
+    document = anchor(document, path.absolute().parent) if is_spec else copy.deepcopy(document)
     documents.assign(document, assignments or [])
     return anchor(document, Path.cwd())
 

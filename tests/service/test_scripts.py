@@ -2,12 +2,13 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 
 from dalsegno import Client
 from dalsegno.spec import read_spec
-from support.cluster import Cluster
+from support.cluster import DALSEGNO, Cluster
 from support.packages import write
 from support.scripts import COUNTER, SCORER, TOTALS
 from support.waiting import until
@@ -21,7 +22,8 @@ def cluster(starter, tmp_path_factory):
     key = {"DALSEGNO_SECRET_KEY": "k" * 32}
     with Cluster(tmp_path_factory.mktemp("scripts"), starter("audio_ssl")["run.yaml"], key) as cluster:
         cluster.start().start_worker("b", slots=1)
-        cluster.client = Client(cluster.url, cluster.command("tokens", "create", "coder", "--run-code").stdout.strip())
+        cluster.coder = cluster.command("tokens", "create", "coder", "--run-code").stdout.strip()
+        cluster.client = Client(cluster.url, cluster.coder)
         yield cluster
 
 
@@ -165,6 +167,15 @@ def test_slips_that_only_the_script_could_refuse_get_a_warning_or_no_retry(clust
     misused = submit(cluster, tmp_path, "import argparse; argparse.ArgumentParser().parse_args()", args=["--lr"])
     assert len(cluster.wait_for_state(misused, "failed").attempts) == 1
     assert "Traceback" not in log(cluster, misused)
+
+
+def test_a_spec_may_come_through_a_pipe_and_a_param_that_it_lacks_is_warned_of(cluster, tmp_path):
+    code = write(tmp_path / "code", {"train.py": ""})
+    spec = f"{{method: script, code: {code}, script: {{entry: train.py, params: {{rate: 1}}}}}}"
+    words = [*DALSEGNO, "submit", "/dev/stdin", "--dry-run", "--set", "script.params.rat=2"]
+    environment = cluster.environment | {"DALSEGNO_TOKEN": cluster.coder, "COLUMNS": "300"}
+    done = subprocess.run(words, input=spec, env=environment, capture_output=True, text=True, check=False)
+    assert (done.returncode, "did you mean 'rate'" in done.stderr) == (0, True), done.stderr
 
 
 def test_its_paths_are_checked_at_submission_and_its_samples_are_stored(cluster, tmp_path):
