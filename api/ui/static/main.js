@@ -4,10 +4,14 @@ import { showAccount } from "./account.js";
 import { go } from "./address.js";
 import { listenForShortcuts } from "./keys.js";
 import { Page } from "./page.js";
+import { openAdmin } from "./pages/admin.js";
 import { openCluster } from "./pages/cluster.js";
 import { openComparison } from "./pages/compare.js";
+import { openListening } from "./pages/listening.js";
+import { openModels } from "./pages/models.js";
 import { openRun } from "./pages/run.js";
 import { openRuns } from "./pages/runs.js";
+import { openSearches } from "./pages/searches.js";
 import { openSubmission } from "./pages/submit.js";
 import { pathOf, prefixed } from "./prefix.js";
 
@@ -16,6 +20,10 @@ const ROUTES = [
   [/^\/ui(?:\/runs)?$/, openRuns, "/ui"],
   [/^\/ui\/runs\/([\w-]+)(?:\/(\w+))?$/, openRun, "/ui"],
   [/^\/ui\/compare(?:\/(\w+))?$/, openComparison, "/ui"],
+  [/^\/ui\/searches(?:\/([\w-]+))?$/, openSearches, "/ui/searches"],
+  [/^\/ui\/models$/, openModels, "/ui/models"],
+  [/^\/ui\/listening(?:\/([\w-]+))?$/, openListening, "/ui/listening"],
+  [/^\/ui\/admin(?:\/(\w+))?$/, openAdmin, "/ui/admin"],
   [/^\/ui\/submit$/, openSubmission, "/ui/submit"],
   [/^\/ui\/cluster$/, openCluster, "/ui/cluster"],
 ];
