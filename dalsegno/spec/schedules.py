@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import Problem
@@ -52,6 +52,19 @@ def ema_decay(ema: Ema, step: int) -> float:
     """The share of the average that the update at `step` keeps."""
     decay = min(ema.decay, (1 + step) / (10 + step)) if ema.warmup else ema.decay
     return decay**ema.every_steps
+
+
+def ema_warnings(emas: Sequence[Ema], steps: int | None) -> Iterator[Problem]:
+    if steps is None:
+        return
+    for index, ema in enumerate(emas):
+        if ema.warmup_steps >= steps:
+            yield Problem(f"emas.{index}.warmup_steps", f"the run ends after {steps:,} steps, before any are averaged")
+        elif not ema.warmup and (horizon := 1 / (1 - ema.decay)) > steps - ema.warmup_steps:
+            start = f"the model of step {ema.warmup_steps:,}" if ema.warmup_steps else "the starting model"
+            yield Problem(
+                f"emas.{index}.decay", f"it averages over {horizon:,.0f} steps, so after {steps:,} it is mostly {start}"
+            )
 
 
 def optimizer_problems(options: Optimizer, steps: int | None) -> Iterator[Problem]:
