@@ -39,6 +39,7 @@ def _semantic(codes: np.ndarray, padding: int, options: Augmentation, rng: np.ra
     if rng.random() < options.semantic_tail:
         codes[rng.integers(len(codes)) :] = padding
     if rng.random() < options.semantic_thin:
-        codes[np.arange(len(codes)) % options.semantic_thin_to > 0] = padding
+        factors = options.semantic_thin_to
+        codes[np.arange(len(codes)) % (rng.choice(factors) if isinstance(factors, list) else factors) > 0] = padding
     if rng.random() < options.semantic_drop:
         codes[:] = padding

@@ -35,6 +35,10 @@ class HeadNorm(RMSNorm):
         return super().forward(x.float())
 
 
+def patched(frames: Tensor, size: int) -> Tensor:  # [batch, frames, channels] -> [batch, patches, size × channels]
+    return frames.unflatten(1, (-1, size)).flatten(2)
+
+
 class Embedded(NamedTuple):
     tokens: Tensor  # [batch, tokens, width]; the noisy latents come last
     positions: Tensor  # [tokens]
@@ -48,14 +52,16 @@ class Embedder(nn.Module):
     def __init__(self, options: Options) -> None:
         super().__init__()
         self.options = options
-        width, self.crosses = options.width, options.form == "cross_attention"
+        width, patch, self.crosses = options.width, options.patch_frames, options.form == "cross_attention"
         ids: dict[str, Text | Semantic] = {"text": options.text, "semantic": options.semantic}
         self.time = TimestepEmbedding(width)
         self.tables = nn.ModuleDict({k: nn.Embedding(v.vocabulary - 1, width) for k, v in ids.items() if v.length})
         projected = dict.fromkeys(["noisy", *map(self._projection, options.heard)])
-        self.projections = nn.ModuleDict({kind: nn.Linear(options.codec.channels, width) for kind in projected})
-        kinds = [*self.tables, *options.heard]
-        self.pads = nn.ParameterDict({kind: torch.empty(width) for kind in kinds})
+        self.projections = nn.ModuleDict({k: nn.Linear(patch * options.codec.channels, width) for k in projected})
+        joins_codes = self.crosses and options.semantic.length and patch > 1
+        self.code_patches = nn.Linear(patch * width, width, bias=False) if joins_codes else nn.Identity()
+        kinds = dict.fromkeys(self.tables, 1) | dict.fromkeys(options.heard, patch)
+        self.pads = nn.ParameterDict({kind: torch.empty(places * width) for kind, places in kinds.items()})
         self.types = nn.ParameterDict({kind: torch.empty(width) for kind in ("time", *kinds, "noisy")})
         if self.crosses and options.text.length:  # cross-attention has no rotary positions to tell the order by
             self.text_positions = nn.Parameter(torch.empty(options.text.length, width))
@@ -64,19 +70,27 @@ class Embedder(nn.Module):
     def _projection(self, kind: str) -> str:
         return "contexts" if self.options.share_context_projection else kind
 
-    def _masked(self, kind: str, vectors: Tensor, known: Tensor) -> Tensor:
-        return torch.where(known[..., None], vectors.float(), self.pads[kind]) + self.types[kind]
+    def _masked(self, kind: str, vectors: Tensor, known: Tensor) -> Tensor:  # known: [batch, tokens, places in one]
+        """Each place in a patch has a pad of its own, so a token tells which of its frames are masked."""
+        pads = torch.where(known[..., None], 0, self.pads[kind].view(known.shape[-1], -1)).mean(-2)
+        return torch.where(known.any(-1, keepdim=True), vectors.float(), 0) + pads + self.types[kind]
+
+    def _heard(self, kind: str, latents: Tensor, known: Tensor) -> Tensor:
+        patch, known = self.options.patch_frames, known[..., None]
+        vectors = self.projections[self._projection(kind)](patched(torch.where(known, latents, 0), patch))
+        return self._masked(kind, vectors, patched(known, patch))
 
     def _looked_up(self, kind: str, ids: Tensor) -> Tensor:
         table = self.tables[kind]
         known = ids < len(table.weight)  # type: ignore[arg-type]
-        return self._masked(kind, table(ids * known), known)
+        return self._masked(kind, table(ids * known), known[..., None])
 
     def forward(self, noisy: Tensor, t: Tensor, conditions: Conditions) -> Embedded:
         options, count = self.options, partial(torch.arange, device=noisy.device)
+        patch, patches = options.patch_frames, options.frames // options.patch_frames
         with torch.autocast(noisy.device.type, enabled=False):
             time = self.time(1000 * t)[:, None]
-        frames = self.projections["noisy"](noisy) + self.types["noisy"] + time
+        frames = self.projections["noisy"](patched(noisy, patch)) + self.types["noisy"] + time
         parts, text = [(time + self.types["time"], count(1))], None
 
         if options.text.length:
@@ -88,15 +102,15 @@ class Embedder(nn.Module):
         if length := options.semantic.length:
             codes = self._looked_up("semantic", conditions.semantic)
             if self.crosses:
-                frames = frames + codes[:, count(options.frames) * length // options.frames]
+                by_frame = codes[:, count(options.frames) * length // options.frames]
+                frames = frames + self.code_patches(patched(by_frame, patch))
             else:
-                parts.append((codes, count(length) * (options.frames / length)))
+                parts.append((codes, count(length) * (patches / length)))
         for kind, length in options.heard.items():
-            vectors = self.projections[self._projection(kind)](conditions.latents[kind])
-            positions = count(-length, 0) if kind == "context" else count(length)
-            parts.append((self._masked(kind, vectors, conditions.known[kind]), positions))
+            positions = count(-length // patch, 0) if kind == "context" else count(length // patch)
+            parts.append((self._heard(kind, conditions.latents[kind], conditions.known[kind]), positions))
 
-        tokens, places = zip(*parts, (frames, count(options.frames)), strict=True)
+        tokens, places = zip(*parts, (frames, count(patches)), strict=True)
         return Embedded(torch.cat(tokens, 1), torch.cat([part.float() for part in places]), time, text)
 
 
@@ -124,7 +138,7 @@ class Denoiser(nn.Module):
         self.options = options
         self.embedder = Embedder(options)
         self.blocks = nn.ModuleList(Block(options) for _ in range(options.depth))
-        self.output = nn.Linear(options.width, options.codec.channels)
+        self.output = nn.Linear(options.width, options.patch_frames * options.codec.channels)
         # Much of every target is a multiple of the input that depends on t alone, so that part bypasses the blocks.
         self.skip = nn.Linear(options.width, options.codec.channels)
 
@@ -135,14 +149,17 @@ class Denoiser(nn.Module):
         conditions: Conditions,
         valid: Tensor | None = None,  # [batch, frames]: False on padding, which nothing attends to
     ) -> Tensor:  # -> [batch, frames, channels], in fp32
-        x, positions, time, text = self.embedder(noisy, t, conditions)
-        frames = noisy.shape[1]
-        rotation = Rotation.of(angles(positions, self.options.head_size))
-        mask = None if valid is None else as_bias(pad(valid, (x.shape[1] - frames, 0), value=True)[:, None, None])
+        patch, patches = self.options.patch_frames, self.options.frames // self.options.patch_frames
+        seen = noisy if valid is None else torch.where(valid[..., None], noisy, 0)  # a patch may be padding in part
+        x, positions, time, text = self.embedder(seen, t, conditions)
+        rotation, mask = Rotation.of(angles(positions, self.options.head_size)), None
+        if valid is not None:
+            attended = patched(valid[..., None], patch).any(-1)
+            mask = as_bias(pad(attended, (x.shape[1] - patches, 0), value=True)[:, None, None])
         for block in self.blocks:
             x = block(x, rotation, mask, text)
         with torch.autocast(noisy.device.type, enabled=False):  # bf16's spacing is as large as a reward
-            return self.output(x[:, -frames:]) + self.skip(time) * noisy
+            return self.output(x[:, -patches:]).reshape(noisy.shape) + self.skip(time) * noisy
 
 
 class Networks(nn.Module):

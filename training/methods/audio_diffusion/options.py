@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from dalsegno.spec.options import Location, NameOrLocation, Natural, NonNegative, Options, Positive, Share, Word
 from dalsegno.spec.run import Request
@@ -13,6 +13,7 @@ from dalsegno.spec.sections import Data, Samples
 Size = Annotated[int, Field(ge=1, le=65536)]
 Length = Annotated[int, Field(ge=0, le=65536)]
 Steps = Annotated[int, Field(ge=1, le=10_000)]
+SkipFactors = Annotated[list[Size], Field(min_length=1, max_length=100)]
 Prediction = Literal["v", "rectified_flow", "rf_denoiser"]
 Loss = Literal["denoise", "dpo", "ipo", "kto"]
 
@@ -88,6 +89,8 @@ class Model(Options):
     """Hidden width of the SwiGLU layers, relative to `width`."""
     frames: Size = 750
     """Latent frames in a clip, and in each chunk of long audio."""
+    patch_frames: Annotated[int, Field(ge=1, le=256)] = 1
+    """Consecutive latent frames that make one token. It must divide `frames` and the lengths of the contexts."""
     context_frames: Length = 0
     """Frames of the preceding audio that the model hears; 0 turns the context off."""
     infill_frames: Length = 0
@@ -134,12 +137,21 @@ class Augmentation(Options):
     """Chance that all codes are padding."""
     semantic_thin: Share = 0.0
     """Chance that only every nth code is kept."""
-    semantic_thin_to: Annotated[int, Field(ge=2, le=65536)] = 2
-    """That n."""
+    semantic_thin_to: Annotated[int, Field(ge=2, le=65536)] | SkipFactors = 2
+    """That n, or a list of them from which each clip draws one evenly; there, 1 keeps all codes."""
     semantic_replace: Share = 0.0
     """Share of the codes that are replaced at random."""
     mean_input: Share = 0.0
     """Chance that both sides of a pair are denoised from their mean latent, each towards its own target."""
+
+    @field_validator("semantic_thin_to", mode="wrap")
+    @classmethod
+    def _one_complaint(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            expected = "a whole number from 2 to 65536, or a list of up to 100 whole numbers from 1 to 65536"
+            raise ValueError(f"should be {expected}, not {value!r:.60}") from None
 
 
 class Objective(Options):

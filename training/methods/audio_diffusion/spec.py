@@ -173,7 +173,7 @@ class Spec(RunSpec):
     def workload(self) -> Workload:
         model, width, weights = self.model, self.model.width, self.parameter_count()
         layers = [attention(width, qk_norm=True), feed_forward(width, int(model.mlp_ratio * width), gated=True)]
-        tokens = 1 + model.frames + sum(model.heard.values())
+        tokens = 1 + (model.frames + sum(model.heard.values())) // model.patch_frames
         if model.form == "prefix":
             tokens += model.text.length + model.semantic.length
         elif model.text.length:
@@ -186,16 +186,18 @@ class Spec(RunSpec):
     def parameter_count(self) -> int:
         model = self.model
         width, channels, text, semantic = model.width, model.codec.channels, model.text, model.semantic
-        crosses = model.form == "cross_attention"
+        crosses, patch = model.form == "cross_attention", model.patch_frames
         attending = 4 * width * width + 2 * model.head_size + width
         block = attending * (2 if crosses and text.length else 1) + 3 * width * int(model.mlp_ratio * width) + width
 
         projections = 1 + (min(1, len(model.heard)) if model.share_context_projection else len(model.heard))
         tables = sum(ids.vocabulary - 1 for ids in (text, semantic) if ids.length) + crosses * text.length
-        conditions = len(model.heard) + bool(text.length) + bool(semantic.length)  # each has a pad and a type vector
+        pads_and_types = (patch + 1) * len(model.heard) + 2 * (bool(text.length) + bool(semantic.length)) + 2
+        patched_codes = patch * width if crosses and semantic.length and patch > 1 else 0
         time = (256 + 1) * width + (width + 1) * width
-        inputs = projections * (channels + 1) * width + (tables + 2 * conditions + 2) * width + time
-        return (inputs + model.depth * block + 2 * (width + 1) * channels) * (2 if self.has_reference else 1)
+        inputs = (projections * (patch * channels + 1) + tables + pads_and_types + patched_codes) * width + time
+        outputs = (width + 1) * (patch + 1) * channels
+        return (inputs + model.depth * block + outputs) * (2 if self.has_reference else 1)
 
 
 def _model_problems(model: Model) -> Iterator[Problem]:
@@ -207,6 +209,9 @@ def _model_problems(model: Model) -> Iterator[Problem]:
     for field in ("infill_frames", "stem_frames"):
         if getattr(model, field) > model.frames:
             yield Problem(f"model.{field}", f"runs alongside the clip, so cannot exceed model.frames ({model.frames})")
+    for field in ("frames", "context_frames", "infill_frames", "stem_frames"):
+        if (frames := getattr(model, field)) % model.patch_frames:
+            yield Problem(f"model.{field}", f"{frames} is not divisible by model.patch_frames ({model.patch_frames})")
     if codec.kind == "mel":
         if codec.hop > codec.n_fft // 2:
             yield Problem("model.codec.hop", f"Griffin-Lim needs at most half of model.codec.n_fft ({codec.n_fft})")

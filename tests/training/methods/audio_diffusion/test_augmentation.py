@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -54,6 +56,13 @@ def test_the_tail_of_the_codes_is_padded():
 def test_thinning_keeps_every_nth_code():
     (clip,) = augmented(1, semantic_thin=1, semantic_thin_to=5)
     assert np.flatnonzero(clip.semantic != PADDING).tolist() == [0, 5, 10, 15]
+
+
+def test_each_clip_draws_its_skip_factor_from_a_list():
+    clips = augmented(semantic_thin=1, semantic_thin_to=[1, 4, 4, 8])
+    kept = Counter(tuple(np.flatnonzero(clip.semantic != PADDING)) for clip in clips)
+    shares = {tuple(range(16)): 0.25, (0, 4, 8, 12): 0.5, (0, 8): 0.25}
+    assert {places: count / len(clips) for places, count in kept.items()} == pytest.approx(shares, abs=0.07)
 
 
 def test_replaced_codes_are_real_ones():

@@ -22,13 +22,15 @@ from support.audio_diffusion import (
 from support.training import resolved
 
 FORMS = pytest.mark.parametrize("form", ["prefix", "cross_attention"])
+PATCHES = pytest.mark.parametrize("patch", [1, 2])
 NOISY, T = torch.randn(1, FRAMES, CHANNELS, generator=torch.Generator().manual_seed(1)), torch.tensor([0.4])
 
 
 @FORMS
+@PATCHES
 @pytest.mark.parametrize("kind", ["text", "semantic", "context", "infill", "stem"])
-def test_every_condition_and_its_order_reach_the_output(form, kind):
-    options = model_options(form=form)
+def test_every_condition_and_its_order_reach_the_output(form, patch, kind):
+    options = model_options(form=form, patch_frames=patch)
     network, reversed_ = random_network(options), full_given(options)
     values = reversed_.latents[kind] if kind in options.heard else getattr(reversed_, kind)
     values[:] = values[::-1].copy()
@@ -36,8 +38,9 @@ def test_every_condition_and_its_order_reach_the_output(form, kind):
 
 
 @FORMS
-def test_what_lies_under_a_mask_does_not_matter(form):
-    options = model_options(form=form)
+@PATCHES
+def test_what_lies_under_a_mask_does_not_matter(form, patch):
+    options = model_options(form=form, patch_frames=patch)
     network, given, valid = random_network(options), full_given(options), torch.arange(FRAMES)[None] < 5
     for known in given.known.values():
         known[:3] = False
@@ -52,6 +55,31 @@ def test_codes_share_their_rotary_index_with_the_frames_of_their_instant_and_con
     options = model_options(form="prefix", infill_frames=0, stem_frames=0, text={"length": 2})
     positions = random_network(options).embedder(NOISY, T, full_conditions(options)).positions
     assert positions.tolist() == [0, 0, 1, 0, 2, 4, 6, *range(-6, 0), *range(FRAMES)]
+
+
+def test_patches_shorten_the_sequence_and_keep_codes_at_their_instant():
+    options = model_options(form="prefix", patch_frames=2, infill_frames=0, stem_frames=0, text={"length": 2})
+    positions = random_network(options).embedder(NOISY, T, full_conditions(options)).positions
+    assert positions.tolist() == [0, 0, 1, *range(4), *range(-3, 0), *range(4)]
+
+
+def test_a_patch_is_consecutive_frames_on_the_way_in_and_out():
+    options = model_options(patch_frames=2)
+    network, conditions, changed = random_network(options), full_conditions(options), NOISY.clone()
+    network.blocks = torch.nn.ModuleList()
+    changed[0, 5] += 1
+    moved = (network(changed, T, conditions) != network(NOISY, T, conditions))[0].any(1)
+    assert moved.nonzero().flatten().tolist() == [4, 5]
+
+
+def test_a_patch_tells_which_frame_is_masked_from_silence_and_the_order_of_its_codes():
+    options = model_options(form="cross_attention", patch_frames=2, semantic={"length": FRAMES, "rate": 50})
+    embedder, tokens = random_network(options).embedder, []
+    for known, codes in (((1, 1), (0, 1)), ((0, 1), (0, 1)), ((1, 0), (0, 1)), ((1, 1), (1, 0))):
+        given = full_given(options)
+        given.latents["infill"][:2], given.known["infill"][:2], given.semantic[:2] = 0, known, codes
+        tokens.append(embedder(NOISY, T, collate([given])).tokens.flatten())
+    assert torch.pdist(torch.stack(tokens)).min() > 0.01
 
 
 def test_cross_attention_adds_each_code_to_its_own_frames():
@@ -77,6 +105,7 @@ def test_new_blocks_change_nothing_and_a_new_model_predicts_zero(form, tmp_path)
     "changes",
     [
         {},
+        {"patch_frames": 2},
         {"share_context_projection": True, "mlp_ratio": 1.3},
         {"text": {"length": 0}, "semantic": {"length": 0}, "context_frames": 0, "infill_frames": 0, "stem_frames": 0},
     ],
