@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from dalsegno.markdown import escape, score_table, table
 from dalsegno.spec import RunSpec
+from dalsegno.spec.codecs import own_codec
 from dalsegno.spec.own_code import is_own_method
 from dalsegno.storage.model_folders import Manifest
 from dalsegno.wire.journal import ScoreValue
@@ -15,7 +16,8 @@ def model_card(
     manifest: Manifest, spec: RunSpec, is_release: bool, weights: str, scores: Mapping[str, ScoreValue] | None
 ) -> str:
     provenance = manifest.provenance
-    trust = ", trust_code=True" if is_own_method(spec.method) and not is_release else ""
+    runs_code = is_own_method(spec.method) or own_codec(manifest.spec)
+    trust = ", trust_code=True" if runs_code and not is_release else ""
     lineage = [
         ("Method", f"{spec.method} ({spec.preset})"),
         ("Run", provenance.run_id or "trained with no service"),

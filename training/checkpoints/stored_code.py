@@ -6,7 +6,6 @@ import builtins
 import hashlib
 import sys
 from collections.abc import Sequence
-from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec, module_from_spec
@@ -18,14 +17,17 @@ from dalsegno.code.tracebacks import in_users_terms
 from dalsegno.errors import DalSegnoError, DataError
 from dalsegno.settings import read_settings
 from dalsegno.spec import METHODS, RunSpec
+from dalsegno.spec.codecs import own_codec
 from dalsegno.spec.options import validate
 from dalsegno.spec.own_code import SCRIPT, is_own_method
-from dalsegno.spec.registry import UntrustedCode
+from dalsegno.spec.registry import UntrustedCode, import_own
 from dalsegno.storage.fetching import hold, install_once
 from dalsegno.storage.model_folders import ASSETS, CODE, Manifest, read_manifest, release_spec
 from dalsegno.storage.store import open_store
 
 from ..identity import trainer_digest
+
+_opened: dict[str, _PrivatePackage] = {}  # by digest: the code of the models that were opened with trust
 
 
 class OtherTrainer(DalSegnoError):
@@ -56,7 +58,8 @@ def stored_spec(folder: Path, trust_code: bool) -> RunSpec:
     code = install_once(content, read_settings().cache_dir / "models")
     hold(code.archive.parent)
     is_edited = (code.paths[0] / "dalsegno").is_dir() and not _is_this_trainer(manifest)
-    if (is_edited or is_own_method(method)) and not trust_code:
+    is_needed = is_own_method(method) or own_codec(manifest.spec) is not None
+    if (is_edited or is_needed) and not trust_code:
         raise UntrustedCode(
             f"this model needs its author's code, which could do all that you can. Read it in '{code.folder}'; "
             "to run it, pass trust_code=True, or --trust-code"
@@ -64,14 +67,24 @@ def stored_spec(folder: Path, trust_code: bool) -> RunSpec:
     if is_edited:
         advice = f"start Python with PYTHONPATH={code.paths[0]} to load it"
         raise OtherTrainer(f"this model was trained by an edited copy of Dal Segno; {advice}", code.paths)
+    if is_needed and (code.digest not in _opened or _opened[code.digest].paths != list(code.paths)):
+        _opened[code.digest] = _PrivatePackage(f"_dalsegno_code_{code.digest.removeprefix('sha256:')[:16]}", code.paths)
     if not is_own_method(method):
         return manifest.run_spec
-    module, _, name = method.partition(":")
+    return validate(import_from(code.digest, method, "method").Spec, manifest.spec)
+
+
+def import_from(digest: str | None, path: str, field: str) -> Any:
+    """What `package.module:name` stands for in a run's code, be that an opened model's or this process's own."""
+    if (package := _opened.get(digest or "")) is None:
+        return import_own(path, field)
+    module, _, name = path.partition(":")
     try:
-        kind = getattr(_private(code.digest, tuple(code.paths)).module(module), name)
+        return getattr(package.module(module), name)
     except Exception as error:
-        raise DalSegnoError(f"the model's code cannot be imported: {in_users_terms(error, code.paths)[0]}") from error
-    return validate(kind.Spec, manifest.spec)
+        raise DalSegnoError(
+            f"the model's code cannot be imported: {in_users_terms(error, package.paths)[0]}"
+        ) from error
 
 
 def _is_this_trainer(manifest: Manifest) -> bool:
@@ -82,7 +95,7 @@ class _PrivatePackage:
     """Its modules' `import` statements find each other inside it, be it in a function that is called much later."""
 
     def __init__(self, name: str, paths: Sequence[Path]) -> None:
-        self._name = name
+        self._name, self.paths = name, list(paths)
         found = (path for folder in paths for path in folder.iterdir())
         self._own = {path.stem for path in found if _is_module(path)} - {"dalsegno", *sys.stdlib_module_names}
         self.builtins = vars(builtins) | {"__import__": self._import}
@@ -122,8 +135,3 @@ def _is_module(path: Path) -> bool:
         return path.is_dir() or path.suffix == ".py"
     # As in Python, a bare folder gives way to an installed package of its name.
     return path.name.isidentifier() and not getattr(find_spec(path.name), "origin", None)
-
-
-@cache
-def _private(digest: str, paths: tuple[Path, ...]) -> _PrivatePackage:
-    return _PrivatePackage(f"_dalsegno_code_{digest.removeprefix('sha256:')[:16]}", paths)
