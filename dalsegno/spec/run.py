@@ -17,7 +17,7 @@ from .lora import lora_warnings
 from .memory import Workload
 from .options import Label, NameOrLocation, Options, Word
 from .own_code import CodeDigest, Text, Variable
-from .schedules import optimizer_problems
+from .schedules import ema_warnings, optimizer_problems
 from .sections import Checkpoint, Data, Ema, Evaluation, Optimizer, Resources, Samples, Train
 
 MOST_STEPS = 2**31 - 1
@@ -231,12 +231,7 @@ class RunSpec(Options):
             yield Problem("samples.every_steps", f"the run ends after {steps} steps, before the first of them")
         if steps and self.optimizer.warmup_steps >= steps:
             yield Problem("optimizer.warmup_steps", f"the run ends after {steps} steps, still warming up")
-        for index, ema in enumerate(self.emas):
-            if steps and not ema.warmup and (horizon := 1 / (1 - ema.decay)) > steps:
-                yield Problem(
-                    f"emas.{index}.decay",
-                    f"it averages over {horizon:,.0f} steps, so after {steps:,} it is mostly the starting model",
-                )
+        yield from ema_warnings(self.emas, steps)
 
 
 def _repeats(field: str, names: list[Any]) -> Iterator[Problem]:

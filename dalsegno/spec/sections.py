@@ -129,6 +129,8 @@ class Ema(Options):
     """Update this often; the decay is compounded to match."""
     warmup: bool = True
     """Hold the decay under (1 + step) / (10 + step), so that the initial weights are soon forgotten."""
+    warmup_steps: Natural = 0
+    """The average is a copy of the weights for this many steps. It begins then, and `warmup` counts from there."""
 
 
 class Train(Options):
@@ -142,8 +144,8 @@ class Train(Options):
     """Examples in a micro-batch."""
     log_every: Count = 1
     """Steps between training metrics. A skipped step and the last step are always logged."""
-    validate_every: Count = 100
-    """Steps between validations. There is also one before the first step and one after the last."""
+    validate_every: Count | None = 100
+    """Steps between validations, with one before the first step and one after the last; null turns them all off."""
     validation_batches: Count = 50
     """Most micro-batches in a validation; they and their draws are the same each time."""
     parallel: Literal["ddp", "fsdp", "hsdp"] = "ddp"

@@ -221,6 +221,10 @@ class Method(ABC, Generic[Spec, Model, Batch]):
     def render(self, model: Model, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
         """Only samples, and only those with these numbers, for `samples.every_steps`. Prompts and draws are fixed."""
 
+    def evaluation_inputs(self, corpus: Corpus) -> Any:
+        """What `evaluate` reads besides `corpus.validation`, as JSON values. Stored scores are reused only if equal."""
+        return None
+
     def comparison_key(self) -> Any:
         """Two models' scores can be compared, and one's examples serve the other, only if this is equal."""
         present = [path for path in (self.assets / name for name in self.scaled_by) if path.exists()]

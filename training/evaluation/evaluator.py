@@ -54,9 +54,8 @@ class Evaluator:
             for one in split.examples
         ]
         settings = [spec[section] for section in ("data", "evaluation", "samples", "objective", "env")]
-        return _digest(
-            [examples, settings, spec["train"]["micro_batch_size"], self.method.device.type, self.code_key()]
-        )
+        settings += [spec["train"]["micro_batch_size"], self.method.device.type]
+        return _digest([examples, self.method.evaluation_inputs(corpus), settings, self.code_key()])
 
     def prepared_anew(self, splits: list[Split]) -> list[Split]:
         """Another model's examples as this one's code and codec prepare them. Those that it cannot use are left out."""
