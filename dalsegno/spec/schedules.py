@@ -50,7 +50,10 @@ def weight_decay(options: Optimizer, step: int, horizon: int) -> float:
 
 def ema_decay(ema: Ema, step: int) -> float:
     """The share of the average that the update at `step` keeps."""
-    decay = min(ema.decay, (1 + step) / (10 + step)) if ema.warmup else ema.decay
+    age = step - ema.warmup_steps
+    if age < ema.every_steps:  # so the average begins from a copy, whether or not an update falls on `warmup_steps`
+        return 0.0
+    decay = min(ema.decay, (1 + age) / (10 + age)) if ema.warmup else ema.decay
     return decay**ema.every_steps
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from dalsegno.spec.schedules import ema_decay, learning_rate, weight_decay
+from dalsegno.spec.schedules import ema_decay, ema_warnings, learning_rate, weight_decay
 from dalsegno.spec.sections import Ema, Optimizer
 
 
@@ -26,3 +26,17 @@ def test_weight_decay_follows_a_cosine_from_the_first_step():
 def test_an_emas_decay_warms_up_and_is_compounded():
     ema = Ema(name="a", decay=0.9, every_steps=2)
     assert [ema_decay(ema, step) for step in (2, 1000)] == pytest.approx([0.25**2, 0.81])
+
+
+def test_an_ema_is_a_copy_during_its_warm_up_steps_and_begins_after_them():
+    ema = Ema(name="a", decay=0.9, every_steps=2, warmup_steps=10)
+    assert [ema_decay(ema, step) for step in (2, 10, 12, 1000)] == pytest.approx([0, 0, 0.25**2, 0.81])
+    rare = Ema(name="a", decay=0.9, every_steps=10, warmup=False, warmup_steps=3)
+    assert [ema_decay(rare, step) for step in (10, 20)] == pytest.approx([0, 0.9**10])
+
+
+def test_an_ema_that_the_run_is_too_short_for_is_warned_of():
+    emas = [Ema(name="a", decay=0.9, warmup=False, warmup_steps=steps) for steps in (0, 95, 100)]
+    late, never = ema_warnings(emas, 100)
+    assert (late.field, never.field) == ("emas.1.decay", "emas.2.warmup_steps")
+    assert "mostly the model of step 95" in late.message
