@@ -14,6 +14,7 @@ from dalsegno.training.engine.preparation import Preparation
 from dalsegno.training.media.audio import write_audio
 from dalsegno.training.methods.audio_diffusion.conditions import Given, collate
 from dalsegno.training.methods.audio_diffusion.model import Denoiser
+from dalsegno.training.methods.audio_diffusion.parts import Parts
 from dalsegno.training.parallel.world import World
 
 from .data_jobs import Quiet
@@ -103,6 +104,10 @@ def open_data(folder, uri, *layers, tuning=None):
 
 def model_options(**changes):
     return resolved(SMALL, {"data": {"train": "/unused"}, "model": changes}).model
+
+
+def open_codec(**changes):
+    return Parts(model_options(codec=changes), None, None, CPU).codec
 
 
 def random_network(options):

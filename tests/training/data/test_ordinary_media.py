@@ -12,7 +12,6 @@ import av
 import numpy as np
 import pytest
 import soundfile
-import torch
 from symusic import Note, Score, Track
 
 from dalsegno import media
@@ -20,6 +19,7 @@ from dalsegno.documents import merge
 from dalsegno.errors import DataError
 from dalsegno.storage.store import StoreUnavailable
 from dalsegno.training.checkpoints.folders import INDEX
+from dalsegno.training.codecs import coder
 from dalsegno.training.data.corpus import Corpus
 from dalsegno.training.data.files import Files
 from dalsegno.training.data.prepared import PreparedCache
@@ -29,9 +29,8 @@ from dalsegno.training.media.audio import AudioError, open_audio
 from dalsegno.training.media.audio_index import Survey
 from dalsegno.training.media.audio_packets import find_links
 from dalsegno.training.media.video import read_video, write_video
-from dalsegno.training.methods.audio_diffusion import codecs
 from dalsegno.training.methods.audio_ssl.data import Tracks
-from support.audio_diffusion import SMALL, model_options, write_rows
+from support.audio_diffusion import SMALL, open_codec, write_rows
 from support.data_jobs import batches, open_feed
 from support.recordings import SMALLEST, video_folder
 from support.sounds import awkward_sounds, spoilt_sounds
@@ -179,12 +178,12 @@ def test_awkward_audio_is_used_whole_and_spoilt_audio_is_skipped_by_name(name, a
 
 
 def test_users_readers_and_those_of_inference_read_awkward_audio_too(awkward):
-    (folder, usable), codec = awkward, codecs.make_codec(model_options().codec, torch.device("cpu"))
+    (folder, usable), codec = awkward, open_codec()
     for name in usable:
         assert 2.048 <= media.audio_seconds(folder / name) < 2.15
         assert media.read_audio(folder / name, 8000, 1, 1).std() == pytest.approx(0.18, abs=0.02), name
         frames = len(codec.read(folder / name))
-        assert frames * codec.options.hop / codec.options.sample_rate == pytest.approx(2.1, abs=0.07), name
+        assert frames * codec.codec.hop / codec.codec.sample_rate == pytest.approx(2.1, abs=0.07), name
     for name in spoilt_sounds():
         assert np.abs(media.read_audio(folder / name, 8000)).max() < 1
         with pytest.raises(AudioError, match=r"at 1\.50 s"):
@@ -254,9 +253,9 @@ def test_any_exception_from_an_entry_names_it_and_keeps_its_kind(method, error, 
 
 def test_a_long_file_is_encoded_in_parts_that_join_without_a_seam(tmp_path, monkeypatch):
     soundfile.write(tmp_path / "a.wav", np.random.default_rng(0).normal(0, 0.1, (99_999, 2)), 11_025)
-    codec = codecs.make_codec(model_options().codec, torch.device("cpu"))
+    codec = open_codec()
     whole = codec.read(tmp_path / "a.wav")
-    monkeypatch.setattr(codecs, "READ_FRAMES", 100)
+    monkeypatch.setattr(coder, "READ_FRAMES", 100)
     np.testing.assert_allclose(codec.read(tmp_path / "a.wav"), whole, atol=1e-3)
 
 

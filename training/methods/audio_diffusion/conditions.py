@@ -48,7 +48,7 @@ class Given:
         options = self.options
         self.set_text([])
         self.set_semantic([])
-        self.latents = {kind: np.zeros((n, options.codec.channels), np.float32) for kind, n in options.heard.items()}
+        self.latents = {kind: np.zeros((n, options.channels), np.float32) for kind, n in options.heard.items()}
         self.known = {kind: np.zeros(n, bool) for kind, n in options.heard.items()}
 
     def set_text(self, ids: Sequence[int]) -> None:

@@ -12,14 +12,15 @@ import torch
 
 from dalsegno.errors import DataError
 
+from ...codecs.projection import Projection
 from ...data.corpus import Example, Split
 from ...data.datasets import Dataset, Slot, Taken, abridged, outline
 from .augmentation import augment, random_gap
-from .codecs import Scaling
 from .conditions import Given, code_span, collate, frame_step, gap_frames, stack
 from .diffusion import draw_times
 from .objective import Batch
 from .rows import Kind
+from .scaling import Scaling
 from .spec import Spec
 from .text import Tokenizer
 from .tracks import Tracks
@@ -80,7 +81,12 @@ class Cutter:
     """Cuts the clip that begins at a given frame."""
 
     def __init__(
-        self, spec: Spec, tracks: Tracks, scaling: Scaling, tokenizer: Tokenizer, centroids: np.ndarray | None
+        self,
+        spec: Spec,
+        tracks: Tracks,
+        scaling: Scaling | Projection,
+        tokenizer: Tokenizer,
+        centroids: np.ndarray | None,
     ) -> None:
         self._options, self._tracks, self._scaling = spec.model, tracks, scaling
         self._tokenizer, self._centroids = tokenizer, centroids
@@ -91,7 +97,7 @@ class Cutter:
     def cut(self, take: Take, start: int, aligned: bool = False) -> Clip:
         options, facts = self._options, take.example.facts
         frames = min(options.frames, take.frames - start)
-        clean = np.zeros((len(take.sides), options.frames, options.codec.channels), np.float32)
+        clean = np.zeros((len(take.sides), options.frames, options.channels), np.float32)
         clean[:, :frames] = [self._read(take.example, side, start, frames) for side in take.sides]
 
         given = Given(options)

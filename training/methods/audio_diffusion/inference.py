@@ -76,7 +76,7 @@ class Generator:
             raise DalSegnoError(f"--out: '{path}' should end in {', '.join(WRITTEN_SUFFIXES)} or .npy")
 
     def _audio(self, request: Generation) -> Audio:
-        if not self._parts.can_decode:
+        if not self._options.codec.can_decode:
             raise DalSegnoError("this model names no autoencoder (model.codec.name); write its latents to an .npy")
         samples = self._parts.decode(self._latents(request))
         if request.seconds:
@@ -88,7 +88,7 @@ class Generator:
         self._check(request)
         text, codes = self._text(request.prompt or ""), self._codes(request.semantic)
         heard = {kind: self._encode(kind, path) for kind in options.heard if (path := getattr(request, kind))}
-        past = heard.pop("context", np.zeros((0, options.codec.channels), np.float32))
+        past = heard.pop("context", np.zeros((0, options.channels), np.float32))
         gap = gap_frames(options, request.infill_start or 0, request.infill_end or 0)
         if "infill" in heard and gap[0] >= len(heard["infill"]):
             raise DalSegnoError("infill_start: the gap begins after the end of the audio")

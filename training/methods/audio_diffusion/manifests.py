@@ -13,6 +13,7 @@ import numpy as np
 from dalsegno.errors import DataError
 from dalsegno.spec.sections import Source
 
+from ...codecs.coder import Coder
 from ...data.arrays import read_npy
 from ...data.columns import Columns
 from ...data.entries import AUDIO_COLUMNS, Entry, Prepared, Skipped, Unusable, located, manifest_rows
@@ -24,7 +25,6 @@ from ...data.sounds import Sample, prepare_samples
 from ...data.sources import list_source
 from ...data.splits import Purpose
 from ...media.audio import AUDIO_SUFFIXES, AudioError
-from .codecs import Codec
 from .options import Model as Options
 from .rows import Kind, at, needs_labels, row_facts, unpaired_kind
 from .semantic import Features, checked_codes, narrowed
@@ -105,12 +105,12 @@ def _row(
 
 
 def prepare_audio(
-    files: Files, entry: Entry, options: Options, codec: Codec, features: Features | None
+    files: Files, entry: Entry, options: Options, codec: Coder, features: Features | None
 ) -> Iterator[Prepared | Skipped]:
     return prepare_samples(files, entry, COLUMNS, partial(_prepare, entry, options, codec, features))
 
 
-def _prepare(entry: Entry, options: Options, codec: Codec, features: Features | None, sample: Sample) -> Prepared:
+def _prepare(entry: Entry, options: Options, codec: Coder, features: Features | None, sample: Sample) -> Prepared:
     if sample.part:
         roles, fields = _row(sample.sounds, sample.cells, entry.fields["kind"], options)
     else:

@@ -10,8 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from dalsegno.errors import DataError
+from dalsegno.spec.codecs import is_own_codec
 from dalsegno.spec.sections import Source
 
+from ...codecs.opening import PREPARED_BY
+from ...codecs.projection import PROJECTION
 from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared, Skipped
 from ...data.sounds import READ_BY
@@ -23,8 +26,9 @@ from .inference import Generator
 from .manifests import describes_maps, list_audio, prepare_audio
 from .maps import list_maps, prepare_maps
 from .model import EMBEDDING_SPREAD, Block, Embedder, Networks, initialize
-from .parts import SCALING, Parts
+from .parts import Parts
 from .pretrained import identity
+from .scaling import SCALING
 from .semantic import initial_embeddings
 from .spec import Spec
 from .tracks import Tracks
@@ -34,7 +38,6 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
     Spec = Spec
     is_built_empty = True
     prepared_by = (
-        "codecs.py",
         "manifests.py",
         "maps.py",
         "options.py",
@@ -43,14 +46,14 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
         "rows.py",
         "semantic.py",
         *READ_BY,
+        *PREPARED_BY,
         "media/audio*.py",
-        "media/mel.py",
     )
-    scaled_by = (SCALING,)
+    scaled_by = (SCALING, PROJECTION)
 
     @cached_property
     def parts(self) -> Parts:
-        return Parts(self.spec.model, self.assets, self.device)
+        return Parts(self.spec.model, self.spec.code, self.assets, self.device)
 
     @cached_property
     def tracks(self) -> Tracks:
@@ -72,10 +75,11 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
     def preparation_settings(self) -> Any:
         model = self.spec.model
         return [
-            model.codec.model_dump(exclude={"scale"}),
+            model.codec.model_dump(exclude={"scale", "components"}),
             [bool(model.semantic.length), model.semantic.rate, model.semantic.vocabulary],
             [identity(self.files, name) for name in (model.codec.name, model.semantic.encoder)],
             list(model.heard),
+            *([self.spec.code] if is_own_codec(model.codec.kind) else []),
         ]
 
     def prepare(self, entry: Entry) -> Iterable[Prepared | Skipped]:
@@ -163,13 +167,13 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
     def evaluate(self, model: Networks, corpus: Corpus, report: Report) -> None:
         cutter = self._cutter(corpus.validation)
         scores.score_errors(self.spec, model, cutter, corpus.validation, report)
-        if self.parts.can_decode:
+        if self.spec.model.codec.can_decode:
             scores.score_samples(self.spec, model, cutter, self.parts.decode, corpus.validation, report)
         else:
             print("no samples or distances: model.codec.name names no autoencoder", flush=True)
 
     def render(self, model: Networks, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
-        if not self.parts.can_decode:
+        if not self.spec.model.codec.can_decode:
             raise DataError("model.codec.name names no autoencoder")
         cutter = self._cutter(corpus.validation)
         scores.render(self.spec, model.policy, cutter, self.parts.decode, corpus.validation, gallery, numbers)

@@ -57,7 +57,7 @@ class Embedder(nn.Module):
         self.time = TimestepEmbedding(width)
         self.tables = nn.ModuleDict({k: nn.Embedding(v.vocabulary - 1, width) for k, v in ids.items() if v.length})
         projected = dict.fromkeys(["noisy", *map(self._projection, options.heard)])
-        self.projections = nn.ModuleDict({k: nn.Linear(patch * options.codec.channels, width) for k in projected})
+        self.projections = nn.ModuleDict({k: nn.Linear(patch * options.channels, width) for k in projected})
         joins_codes = self.crosses and options.semantic.length and patch > 1
         self.code_patches = nn.Linear(patch * width, width, bias=False) if joins_codes else nn.Identity()
         kinds = dict.fromkeys(self.tables, 1) | dict.fromkeys(options.heard, patch)
@@ -138,9 +138,9 @@ class Denoiser(nn.Module):
         self.options = options
         self.embedder = Embedder(options)
         self.blocks = nn.ModuleList(Block(options) for _ in range(options.depth))
-        self.output = nn.Linear(options.width, options.patch_frames * options.codec.channels)
+        self.output = nn.Linear(options.width, options.patch_frames * options.channels)
         # Much of every target is a multiple of the input that depends on t alone, so that part bypasses the blocks.
-        self.skip = nn.Linear(options.width, options.codec.channels)
+        self.skip = nn.Linear(options.width, options.channels)
 
     def forward(
         self,

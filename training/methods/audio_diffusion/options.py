@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
+from dalsegno.spec.codecs import CodecKind, is_own_codec
 from dalsegno.spec.options import Location, NameOrLocation, Natural, NonNegative, Options, Positive, Share, Word
 from dalsegno.spec.run import Request
 from dalsegno.spec.sections import Data, Samples
@@ -26,10 +27,10 @@ class PreferenceData(Data):
 
 
 class Codec(Options):
-    kind: Literal["mel", "oobleck"] = "mel"
-    """`mel` is log-mel frames, decoded by Griffin-Lim, and needs no weights; `oobleck` is diffusers' autoencoder."""
+    kind: CodecKind = "mel"
+    """`mel` (log-mel frames, with no weights), `mimi`, `dac`, `encodec`, `oobleck`, or your `package.module:Class`."""
     name: NameOrLocation | None = None
-    """The autoencoder's name or folder. Without it, `oobleck` trains on memory maps and cannot make sound."""
+    """The autoencoder's name or folder. Without it, a published kind trains on memory maps and makes no sound."""
     subfolder: Word | None = None
     """Where the autoencoder lies inside `name`, such as `vae`."""
     sample_rate: Annotated[int, Field(ge=1000, le=384_000)] = 16_000
@@ -42,6 +43,12 @@ class Codec(Options):
     """Samples in the Fourier transform of `mel`."""
     scale: Positive | None = None
     """Multiplies latents on the way in. Default: the memory map's, or else the training audio is standardised."""
+    components: Size | None = None
+    """Model only this many principal components of the training data's latents. Default: all `channels`."""
+
+    @property
+    def can_decode(self) -> bool:
+        return self.kind == "mel" or self.name is not None or is_own_codec(self.kind)
 
     @property
     def frame_rate(self) -> float:
@@ -104,6 +111,11 @@ class Model(Options):
     codec: Codec = Field(default_factory=Codec)
     text: Text = Field(default_factory=Text)
     semantic: Semantic = Field(default_factory=Semantic)
+
+    @property
+    def channels(self) -> int:
+        """Of a frame as the network has it."""
+        return self.codec.components or self.codec.channels
 
     @property
     def heard(self) -> dict[str, int]:

@@ -13,23 +13,28 @@ import torch
 
 from dalsegno.errors import DataError
 
+from ...codecs.coder import Coder
+from ...codecs.mel import Mel
+from ...codecs.opening import Choice, open_coder
+from ...codecs.projection import PROJECTION, Projection
 from ...data.corpus import Example
 from ...data.files import File, Files
-from .codecs import Codec, Scaling, make_codec
 from .options import Model as Options
+from .scaling import SCALING, Scaling
 from .semantic import CENTROIDS, MOST_FEATURES, Features, fit_centroids, read_centroids, read_npy
 from .text import Tokenizer
 from .tracks import Tracks
 
-SCALING = "scaling.json"
+MEL_FLOOR = 1e-4
+FIELDS = {option: f"model.codec.{option}" for option in ("kind", "name", "sample_rate", "hop", "channels")}
 T = TypeVar("T")
 
 
 class Parts:
     """Each is loaded when it is first needed. What came with `init_from` is kept, since the weights know it."""
 
-    def __init__(self, options: Options, assets: Path, device: torch.device) -> None:
-        self.options, self._assets, self._device = options, assets, device
+    def __init__(self, options: Options, code: str | None, assets: Path, device: torch.device) -> None:
+        self.options, self._code, self._assets, self._device = options, code, assets, device
         self._loaded: dict[str, Any] = {}
         self._lock = threading.Lock()
 
@@ -40,12 +45,15 @@ class Parts:
             return self._loaded[name]
 
     @property
-    def can_decode(self) -> bool:
-        return self.options.codec.kind == "mel" or self.options.codec.name is not None
+    def codec(self) -> Coder:
+        return self._once("codec", self._open_codec)
 
-    @property
-    def codec(self) -> Codec:
-        return self._once("codec", lambda: make_codec(self.options.codec, self._device))
+    def _open_codec(self) -> Coder:
+        codec, device = self.options.codec, self._device
+        sizes = codec.sample_rate, codec.hop, codec.channels
+        if codec.kind == "mel":
+            return Coder(Mel(*sizes, codec.n_fft, MEL_FLOOR, device), device)
+        return open_coder(Choice(codec.kind, codec.name, codec.subfolder, *sizes, self._code, FIELDS), device)
 
     @property
     def features(self) -> Features | None:
@@ -57,7 +65,10 @@ class Parts:
         return Tokenizer(self.options.text, self._assets)
 
     @cached_property
-    def scaling(self) -> Scaling:
+    def scaling(self) -> Scaling | Projection:
+        """From the codec's latents to the model's, and back."""
+        if self.options.codec.components:
+            return Projection.read(self._assets / PROJECTION)
         return Scaling.read(self._assets / SCALING)
 
     @cached_property
@@ -69,10 +80,9 @@ class Parts:
 
     def fit(self, files: Files, tracks: Tracks, examples: Sequence[Example]) -> None:
         self.tokenizer.keep()
-        if not (self._assets / SCALING).exists():
-            described = (example.entry.fields.get("scale") for example in examples)
-            scale = self.options.codec.scale or next(filter(None, described), None)
-            (Scaling(scale) if scale else Scaling.fitted(tracks.some_latents(examples))).write(self._assets / SCALING)
+        path = self._assets / (PROJECTION if self.options.codec.components else SCALING)
+        if not path.exists():
+            self._fitted_scaling(tracks, examples).write(path)
 
         semantic, encoded = self.options.semantic, [example for example in examples if "features" in example.facts]
         if (self._assets / CENTROIDS).exists():
@@ -83,10 +93,20 @@ class Parts:
         elif encoded:
             np.save(self._assets / CENTROIDS, fit_centroids(tracks.some_features(encoded), semantic.padding))
 
+    def _fitted_scaling(self, tracks: Tracks, examples: Sequence[Example]) -> Scaling | Projection:
+        codec, stretches = self.options.codec, tracks.some_latents(examples)
+        if codec.components:
+            projection = Projection.fitted(stretches, codec.components, "model.codec.components")
+            print(f"{codec.components} components keep {projection.kept[0]:.1%} of the latents' variance", flush=True)
+            return projection
+        described = (example.entry.fields.get("scale") for example in examples)
+        scale = codec.scale or next(filter(None, described), None)
+        return Scaling(scale) if scale else Scaling.fitted(np.concatenate(list(stretches)))
+
     def check(self, examples: Sequence[Example]) -> None:
         """Whether one source agrees with what was fitted."""
         entry, scaling = examples[0].entry, self.scaling
-        if (scale := entry.fields.get("scale")) and scaling != Scaling(scale):
+        if (scale := entry.fields.get("scale")) and isinstance(scaling, Scaling) and scaling != Scaling(scale):
             known = "standardised latents" if scaling.offset else f"the scale {scaling.scale:g}"
             raise DataError(f"{entry.id}: latents.scale is {scale:g}, and this model takes {known}")
         width = next((example.facts["features"][1] for example in examples if "features" in example.facts), None)

@@ -49,7 +49,7 @@ def sample_clips(
         return lambda x, t: network(x, t.expand(len(x)), conditions)
 
     def draw_noise() -> Tensor:
-        shape = (options.frames, options.codec.channels)
+        shape = (options.frames, options.channels)
         return stack([rng.standard_normal(shape, np.float32) for rng in rngs]).to(device)
 
     predict = guided(predictor(clips), predictor([Given(options)] * len(clips)), guidance)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from dalsegno.documents import merge
 from dalsegno.errors import Problem
+from dalsegno.spec.codecs import MIMI, MIMI_CHANNELS, MIMI_HOP, MIMI_RATE, is_own_codec
 from dalsegno.spec.memory import Blocks, Workload, attention, feed_forward
 from dalsegno.spec.run import RunSpec, Score
 
@@ -27,6 +28,7 @@ _READ_BY = {
 
 _OPTIMIZER = {"betas": [0.9, 0.999], "weight_decay": 1e-3, "clip_norm": 0.5}
 _FOR_CPU = {"form": "cross_attention", "head_size": 32, "mlp_ratio": 2.0}
+_MIMI = {"kind": "mimi", "name": MIMI, "sample_rate": MIMI_RATE, "hop": MIMI_HOP, "channels": MIMI_CHANNELS}
 
 
 def _full_size(width: int, depth: int) -> dict[str, Any]:
@@ -105,6 +107,35 @@ class Spec(RunSpec):
             "train": {"steps": 2000, "log_every": 5, "validate_every": 250, "validation_batches": 16},
             "checkpoint": {"every_steps": 500},
         },
+        "mimi_tiny": {
+            "data": {"validation_share": 0.25},
+            "model": {
+                **_FOR_CPU,
+                "width": 96,
+                "depth": 2,
+                "frames": 16,
+                "context_frames": 8,
+                "codec": {**_MIMI, "components": 64},
+                "text": {"length": 32},
+            },
+            "optimizer": {**_OPTIMIZER, "lr": 3e-3, "warmup_steps": 20, "floor": 0.02},
+            "train": {"steps": 500, "validation_batches": 4},
+            "checkpoint": {"every_steps": 100},
+        },
+        "mimi_small": {
+            "model": {
+                **_FOR_CPU,
+                "width": 192,
+                "depth": 3,
+                "frames": 32,
+                "context_frames": 16,
+                "codec": {**_MIMI, "components": 128},
+                "text": {"length": 96},
+            },
+            "optimizer": {**_OPTIMIZER, "lr": 2e-3, "warmup_steps": 50, "floor": 0.02},
+            "train": {"steps": 2000, "log_every": 5, "validate_every": 250, "validation_batches": 16},
+            "checkpoint": {"every_steps": 500},
+        },
         "base": _full_size(1536, 24),
         "large": _full_size(2048, 32),
     }
@@ -141,6 +172,8 @@ class Spec(RunSpec):
         yield from super().problems()
         yield from _model_problems(self.model)
         objective = self.objective
+        if is_own_codec(self.model.codec.kind) and not self.code:
+            yield Problem("model.codec.kind", "say which folder holds this class, with `code`")
         if self.is_tuning and self.init_from is None:
             yield Problem("init_from", f"{self.loss} tunes a trained model; name one, or set objective.loss: denoise")
         for field, losses in _READ_BY.items():
@@ -156,14 +189,14 @@ class Spec(RunSpec):
     def warnings(self) -> Iterator[Problem]:
         yield from super().warnings()
         codec, steps = self.model.codec, self.train.steps
-        if codec.kind == "oobleck" and codec.name is None:
+        if not codec.can_decode:
             yield Problem("model.codec.name", "without an autoencoder, only memory maps can be read and nothing heard")
         if self.loss in ("dpo", "kto") and (self.objective.beta or math.inf) < 10:
             yield Problem("objective.beta", f"on mean errors, {self.loss} needs a β in the hundreds or thousands")
         if self.samples.guidance != 1 and not self.objective.augmentation.condition_dropout and not self.init_from:
             yield Problem("samples.guidance", "needs objective.augmentation.condition_dropout above 0")
         for index, ema in enumerate(self.emas):
-            if steps and ema.warmup and (horizon := 1 / (1 - ema.decay)) > steps:
+            if steps and ema.warmup and not ema.warmup_steps and (horizon := 1 / (1 - ema.decay)) > steps:
                 yield Problem(
                     f"emas.{index}.decay",
                     f"its horizon of {horizon:,.0f} steps exceeds the run's {steps:,}, so only its warm-up moves it "
@@ -185,7 +218,7 @@ class Spec(RunSpec):
 
     def parameter_count(self) -> int:
         model = self.model
-        width, channels, text, semantic = model.width, model.codec.channels, model.text, model.semantic
+        width, channels, text, semantic = model.width, model.channels, model.text, model.semantic
         crosses, patch = model.form == "cross_attention", model.patch_frames
         attending = 4 * width * width + 2 * model.head_size + width
         block = attending * (2 if crosses and text.length else 1) + 3 * width * int(model.mlp_ratio * width) + width
@@ -216,7 +249,15 @@ def _model_problems(model: Model) -> Iterator[Problem]:
         if codec.hop > codec.n_fft // 2:
             yield Problem("model.codec.hop", f"Griffin-Lim needs at most half of model.codec.n_fft ({codec.n_fft})")
         if codec.name:
-            yield Problem("model.codec.name", "names an autoencoder; set model.codec.kind: oobleck to use it")
+            yield Problem("model.codec.name", "names an autoencoder; say of which kind, in model.codec.kind")
+    if is_own_codec(codec.kind) and codec.subfolder:
+        yield Problem(
+            "model.codec.subfolder", "your own codec gets only model.codec.name; give the whole path there"
+        )
+    if (codec.components or 0) > codec.channels:
+        yield Problem("model.codec.components", f"the codec has only {codec.channels} channels")
+    if codec.components and codec.scale:
+        yield Problem("model.codec.scale", "model.codec.components brings the latents to unit size; give only one")
     if text.tokenizer is None and text.vocabulary < BYTE_VOCABULARY:
         yield Problem("model.text.vocabulary", f"bytes and padding need {BYTE_VOCABULARY}")
     for field, value, length in (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -49,13 +49,12 @@ class Tracks:
             return nearest(self._prepared.array(example, "features", span), centroids)
         return np.zeros(0, np.int64)
 
-    def some_latents(self, examples: Sequence[Example]) -> np.ndarray:  # -> [frames, channels]
-        """A fixed draw, to fit the scaling to."""
-        rng, stretches = generator("scaling"), []
+    def some_latents(self, examples: Sequence[Example]) -> Iterator[np.ndarray]:  # -> each [frames, channels]
+        """A fixed draw, to fit the scaling or the projection to."""
+        rng = generator("scaling")
         for index in rng.integers(len(examples), size=SCALING_EXAMPLES):
             start = int(rng.integers(max(1, examples[index].facts["frames"]["audio"] - SCALING_FRAMES)))
-            stretches.append(self.latents(examples[index], "audio", start, start + SCALING_FRAMES))
-        return np.concatenate(stretches)
+            yield self.latents(examples[index], "audio", start, start + SCALING_FRAMES)
 
     def some_features(self, examples: Sequence[Example]) -> np.ndarray:  # -> [frames, features]
         """A fixed draw, to fit the centroids to."""

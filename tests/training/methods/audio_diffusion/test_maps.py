@@ -1,13 +1,18 @@
 import json
+import sys
 
 import numpy as np
 import pytest
+import soundfile
 
 import dalsegno
+from dalsegno.code.installed import install_folder
 from dalsegno.documents import merge
 from dalsegno.errors import DalSegnoError, DataError
+from dalsegno.spec import registry
 from dalsegno.training.methods.audio_diffusion.options import Generation
-from support.audio_diffusion import CHANNELS, FRAMES, SMALL, open_data, write_rows
+from support.audio_diffusion import CHANNELS, FRAMES, HOP, RATE, SMALL, open_data, write_rows
+from support.own_code import Own
 from support.training import train
 
 ROWS = 6
@@ -110,3 +115,42 @@ def test_both_stages_run_on_maps_with_no_decoder_and_give_unscaled_latents(tmp_p
     assert np.load(tmp_path / "made.npy").std() == pytest.approx(1 / 2.5, rel=0.1)
     with pytest.raises(DalSegnoError, match="names no autoencoder"):
         generator.generate()
+
+
+VAE = f"""\
+import dalsegno
+
+
+class Steps(dalsegno.Codec):
+    sample_rate, hop, channels = {RATE}, {HOP}, {CHANNELS}
+
+    def encode(self, waveform):
+        return 10 * waveform.reshape(-1, self.channels, self.hop // self.channels).mean(-1)
+
+    def decode(self, latents):
+        return latents.flatten().repeat_interleave(self.hop // self.channels)[None] / 10
+"""
+
+
+def test_maps_from_a_users_own_autoencoder_can_be_heard(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_trusted", [])
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (source := tmp_path / "source").mkdir()
+    (source / "steps_vae.py").write_text(VAE)
+    code, _ = install_folder(source, [], tmp_path)
+    own = {
+        "code": code.digest,
+        "data": {"train": str(write_maps(tmp_path, {"pairs": False}))},
+        "model": {"codec": {"kind": "steps_vae:Steps"}},
+        "evaluation": {"when": "final"},
+    }
+    run = Own(code, merge(SMALL, own), tmp_path).train()
+    assert run.scores["mel_distance"]["value"] > 0
+    assert soundfile.info(run.out / "evaluation/samples/sample-1.wav").frames == FRAMES * HOP
+
+    with pytest.raises(DalSegnoError, match="trust_code"):
+        dalsegno.load(run.final)
+    generator = dalsegno.load(run.final, trust_code=True)
+    generator.write(Generation(steps=1), tmp_path / "made.npy")
+    heard = generator.generate(steps=1).samples[:: HOP // CHANNELS, 0]
+    np.testing.assert_allclose(10 * heard, np.load(tmp_path / "made.npy").flatten(), atol=1e-5)

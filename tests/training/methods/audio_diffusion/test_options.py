@@ -33,6 +33,7 @@ DENOISING = [
     "model.codec.channels=6",
     "model.codec.n_fft=512",
     "model.codec.scale=0.2",
+    "model.codec.components=4",
     "model.text.length=0",
     "model.semantic.length=0",
     f"{AUGMENTATION}semantic_replace=0.5 model.semantic.vocabulary=9",
@@ -123,6 +124,11 @@ def resolving(*assignments):
         ("model.infill_frames=999", "model.infill_frames"),
         ("model.codec.name=some/autoencoder", "model.codec.name"),
         ("model.codec.hop=1000", "model.codec.hop"),
+        ("model.codec.kind=mimmi", "model.codec.kind"),
+        ("model.codec.kind=vae:Mine", "model.codec.kind"),
+        (f"code=sha256:{'0' * 64} model.codec.kind=vae:Mine model.codec.subfolder=a", "model.codec.subfolder"),
+        ("model.codec.components=33", "model.codec.components"),
+        ("preset=mimi_tiny model.codec.scale=2", "model.codec.scale"),
     ],
 )
 def test_a_mistake_is_named_by_its_field(assignments, field):

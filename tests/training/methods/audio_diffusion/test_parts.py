@@ -1,6 +1,7 @@
 """The codecs, the tokenizer and the semantic encoder."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,18 +10,28 @@ import torch
 
 import dalsegno
 from dalsegno.errors import DataError
-from dalsegno.training.methods.audio_diffusion import codecs
-from dalsegno.training.methods.audio_diffusion.options import Codec, Semantic
+from dalsegno.training.codecs.pretrained import Oobleck
+from dalsegno.training.methods.audio_diffusion.options import Generation, Semantic
 from dalsegno.training.methods.audio_diffusion.semantic import fit_centroids, nearest, read_centroids
 from dalsegno.training.parallel.building import materialize
-from support.audio_diffusion import CHANNELS, CPU, HOP, PADDING, RATE, SMALL, open_data, write_rows, write_sound
+from support.audio_diffusion import (
+    CHANNELS,
+    HOP,
+    PADDING,
+    RATE,
+    SMALL,
+    open_codec,
+    open_data,
+    write_rows,
+    write_sound,
+)
 from support.training import train
 
 SIZES = {"sample_rate": RATE, "hop": HOP, "channels": CHANNELS}
 
 
 def test_the_mel_codec_gives_back_a_sound_with_the_same_mel(tmp_path):
-    codec = codecs.make_codec(Codec(sample_rate=RATE, hop=HOP, n_fft=512), CPU)
+    codec = open_codec(n_fft=512, channels=64)
     latents = codec.read(tmp_path / write_sound(tmp_path / "a.wav", noise=0.02))
     sound = codec.decode(latents)
     assert (latents.shape, sound.shape) == ((16, 64), (16 * HOP, 1))
@@ -30,7 +41,25 @@ def test_the_mel_codec_gives_back_a_sound_with_the_same_mel(tmp_path):
 
 def test_a_decode_that_fails_is_an_error():
     with pytest.raises(DataError, match="not finite"):
-        codecs.make_codec(Codec(), CPU).decode(np.full((8, 64), np.nan, np.float32))
+        open_codec().decode(np.full((8, CHANNELS), np.nan, np.float32))
+
+
+def test_components_narrow_what_the_model_sees_and_a_tuned_model_keeps_them(manifests, tmp_path):
+    narrow = {"model": {"codec": {"components": 5}}}
+    data = open_data(tmp_path, manifests["clips"], narrow)
+    clean = data.batch(range(16)).clean.flatten(0, 2).numpy()
+    assert clean.shape[1] == 5
+    assert (clean.mean(), clean.std()) == pytest.approx((0, 1), abs=0.1)
+    assert (np.diff(clean.var(0)) < 0).all()
+    assert "prepared" not in open_data(tmp_path, manifests["clips"]).method.prepared.counts  # the wide ones are cached
+
+    first = train(tmp_path / "first", SMALL, narrow, {"data": {"train": manifests["clips"]}})
+    tuned = train(tmp_path / "tuned", SMALL, {"init_from": str(first.final), "data": {"train": manifests["pairs"]}})
+    assert len({(run.final / "assets/projection.safetensors").read_bytes() for run in (first, tuned)}) == 1
+    generator, heard = dalsegno.load(tuned.final), manifests["clips"].replace("clips.jsonl", "good0.wav")
+    generator.write(Generation(infill=heard, infill_end=0.02, steps=1), tmp_path / "made.npy")
+    made, true = np.load(tmp_path / "made.npy")[1:], open_codec().read(Path(heard))[1:]
+    assert 0 < np.square(made - true).mean() < 0.1 * true.var()
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +77,10 @@ def oobleck(tmp_path_factory):
 @pytest.mark.slow
 def test_oobleck_in_tiles_matches_diffusers_on_the_whole_stereo_file(oobleck, tmp_path, monkeypatch):
     section, autoencoder = oobleck
-    monkeypatch.setattr(codecs, "TILE_FRAMES", 100)
+    monkeypatch.setattr(Oobleck, "tile_frames", 100)
     stereo = np.random.default_rng(0).uniform(-0.5, 0.5, (250 * HOP, 2)).astype(np.float32)
     soundfile.write(tmp_path / "a.wav", stereo, RATE, "FLOAT")
-    codec = codecs.make_codec(Codec(**section), CPU)
+    codec = open_codec(**section)
     with torch.no_grad():
         latents = autoencoder.encode(torch.from_numpy(stereo).T[None]).latent_dist.mode()
         sound = autoencoder.decode(latents).sample[0].T
@@ -71,14 +100,14 @@ def test_a_run_with_oobleck_renders_stereo(oobleck, manifests, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"hop": 320}, r"model\.codec\.hop: it is 320; '.*' has 160"),
+        ({"channels": 4}, r"model\.codec\.channels: it is 4; '.*' has 8"),
         ({"subfolder": None}, r"model\.codec\.name: cannot load"),
         ({"name": None}, r"model\.codec\.name: audio needs an autoencoder"),
     ],
 )
 def test_an_autoencoder_that_does_not_fit_is_named(oobleck, change, message):
     with pytest.raises(DataError, match=message):
-        codecs.make_codec(Codec(**oobleck[0] | change), CPU)
+        open_codec(**oobleck[0] | change)
 
 
 @pytest.mark.slow
