@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Select, and_, func, select
 from sqlalchemy.orm import Session
 
 from dalsegno.errors import Problem, SpecError, suggest
+from dalsegno.schemas import RunOrder
 from dalsegno.spec import METHODS, spec_class
 
 from ..db.tables import Job, RunScore, Series
+from ..jobs import jobs
 from .run_scores import PRIMARY
 
 _COLUMNS = {"created": Job.number, "name": Job.name, "state": Job.state, "method": Job.method, "step": Job.step}
@@ -25,20 +27,57 @@ _VALIDATION_SET = func.coalesce(Job.data["validation_set"].as_string(), *_SOURCE
 _STOPS_EARLY = Job.spec["train", "early_stop", "metric"].as_string().is_not(None)
 
 
+def meant(session: Session, sort: str) -> str:
+    """`loss` is the training loss, unless some run has a score or a series of that very name."""
+    if sort.removeprefix("-") == "loss" and not (_is_score(session, "loss") or _is_series(session, "loss")):
+        return sort.replace("loss", "train/loss")
+    return sort
+
+
+def _kind(session: Session, query: Select[Any], name: str) -> Literal["column", "score", "metric"]:
+    if name in _COLUMNS:
+        return "column"
+    if _is_score(session, name):
+        return "score"
+    if "/" in name or _is_series(session, name):
+        return "metric"
+    known = dict.fromkeys([*_COLUMNS, PRIMARY, *(_all_names_of(session, query) or _built_in_scores())])
+    raise SpecError(Problem("sort", f"no such column, score or metric; {suggest(name, known):.1000}"))
+
+
 def in_order(session: Session, query: Select[Any], sort: str) -> Select[Any]:
     """Scores go from the best, and all else from the least; a `-` reverses that. Runs without the value come last."""
     name = sort.removeprefix("-")
     key: Any
-    if name in _COLUMNS:
-        key = _COLUMNS[name]
-    elif _is_score(session, name):
-        key, query = RunScore.sort_key, query.outerjoin(RunScore, _of_run(RunScore, name))
-    elif "/" in name or session.scalar(select(Series.id).where(Series.name == name).limit(1)):
-        key, query = Series.last_value, query.outerjoin(Series, _of_run(Series, name))
-    else:
-        known = dict.fromkeys([*_COLUMNS, PRIMARY, *(_names_of(session, query) or _built_in_scores())])
-        raise SpecError(Problem("sort", f"no such column, score or metric; {suggest(name, known):.1000}"))
+    match _kind(session, query, name):
+        case "column":
+            key = _COLUMNS[name]
+        case "score":
+            key, query = RunScore.sort_key, query.outerjoin(RunScore, _of_run(RunScore, name))
+        case "metric":
+            key, query = Series.last_value, query.outerjoin(Series, _of_run(Series, name))
     return query.order_by((key if name == sort else key.desc()).nulls_last(), Job.number.desc())
+
+
+def order(session: Session, query: Select[Any], sort: str) -> RunOrder:
+    """Which way the values of `in_order` go. For a score that depends on which of its ends is good."""
+    name = sort.removeprefix("-")
+    kind = _kind(session, query, name)
+    rises = {better != "highest" for better in _good_ends(session, query, name)} if kind == "score" else {True}
+    if len(rises) != 1:
+        return RunOrder(name=name, kind=kind, direction=None)
+    return RunOrder(name=name, kind=kind, direction="ascending" if rises.pop() == (name == sort) else "descending")
+
+
+def _good_ends(session: Session, query: Select[Any], name: str) -> Iterator[str | None]:
+    """One run speaks for all that have its method and its primary score."""
+    scored = query.with_only_columns(func.max(Job.number)).join(RunScore, _of_run(RunScore, name))
+    numbers = session.scalars(scored.group_by(Job.method, Job.primary_score).limit(SEARCHED)).all()
+    for run in session.scalars(select(Job).where(Job.number.in_(numbers))):
+        about = jobs.spec_of(run).known_scores.get(
+            str(run.primary_score if name == PRIMARY else name).partition("/")[0]
+        )
+        yield about.better if about else None
 
 
 def warnings(session: Session, query: Select[Any], sort: str) -> list[str]:
@@ -79,15 +118,24 @@ def _mixed(session: Session, ranked: Select[Any], name: str, what: str, measure:
 
 def _nothing_to_rank(session: Session, query: Select[Any], name: str) -> Iterator[str]:
     if session.scalar(query.with_only_columns(Job.id).limit(1)):
-        known = [one for one in _names_of(session, query) if one != name]
+        known = [one for one in _all_names_of(session, query) if one != name]
         advice = f"; {suggest(name, known)}"[:300] if known and name != PRIMARY else ""
         yield f"none of these runs has a value of '{name}', so they are listed newest first{advice}"
 
 
-def _names_of(session: Session, query: Select[Any]) -> list[str]:
-    """The metrics and scores of the newest of these runs."""
+def names_of(session: Session, query: Select[Any]) -> tuple[list[str], list[str]]:
+    """The scores and the metrics of the newest of these runs."""
     newest = query.with_only_columns(Job.latest, Job.scores).order_by(Job.number.desc()).limit(SEARCHED)
-    return sorted({one for run in session.execute(newest) for one in (*run.latest, *run.scores)})
+    runs = session.execute(newest).all()
+    return sorted({one for run in runs for one in run.scores}), sorted({one for run in runs for one in run.latest})
+
+
+def _all_names_of(session: Session, query: Select[Any]) -> list[str]:
+    return sorted(set().union(*names_of(session, query)))
+
+
+def _is_series(session: Session, name: str) -> bool:
+    return bool(session.scalar(select(Series.id).where(Series.name == name).limit(1)))
 
 
 def _of_run(table: Any, name: str) -> ColumnElement[bool]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
-from sqlalchemy import or_, select
+from sqlalchemy import Select
 
 from dalsegno import documents, schemas
 from dalsegno.errors import DalSegnoError, Problem, SpecError
@@ -16,12 +17,12 @@ from dalsegno.storage.pins import pinned_like
 
 from ..access import projects
 from ..checkpoints import finals
-from ..db.tables import Checkpoint, Job, Tag
+from ..db.tables import Checkpoint, Job
 from ..errors import Conflict
 from ..evaluations import rankings
 from ..jobs import controls, jobs
 from ..jobs.states import note
-from ..runs import rows, submissions
+from ..runs import filters, rows, submissions
 from ..runs.remote_data import RemoteData
 from ..runs.submissions import MAX_SPEC
 from . import views
@@ -36,8 +37,8 @@ _SPEC_BODY = {
     "content": {media: {"schema": {"type": "object"}} for media in ("application/json", "application/yaml")},
 }
 _SORT = (
-    "`created`, `name`, `state`, `method`, `step` or a metric, from the least; a score or `primary`, from the best. "
-    "A `-` before it reverses the order. Default: newest first."
+    "`created`, `name`, `state`, `method`, `step`, `loss` or a metric, from the least; a score or `primary`, from the "
+    "best. A `-` before it reverses the order. Default: newest first."
 )
 
 
@@ -82,37 +83,62 @@ def submit_run(
         return views.run(job)
 
 
-@router.get("", response_model=schemas.RunPage)
-def list_runs(
-    service: TheService,
-    paging: Paging,
+async def _matching(
     state: Annotated[list[schemas.State] | None, Query()] = None,
     method: str | None = None,
     project: str | None = None,
     owner: str | None = None,
     tag: Annotated[list[str] | None, Query(max_length=50)] = None,
-    q: Annotated[str | None, Query(description="Part of a name or id.")] = None,
-    sort: Annotated[str | None, Query(max_length=251, description=_SORT)] = None,
+    q: Annotated[str | None, Query(description="Part of a name, an id or a tag.")] = None,
+) -> Select[Any]:
+    return filters.matching({"method": method, "project": project, "owner": owner}, state or [], tag or [], q or "")
+
+
+Matching = Annotated[Select[Any], Depends(_matching)]
+Sort = Annotated[str | None, Query(max_length=251, description=_SORT)]
+
+
+@router.get("", response_model=schemas.RunPage)
+def list_runs(
+    service: TheService,
+    paging: Paging,
+    query: Matching,
+    sort: Sort = None,
+    offset: Annotated[int, Query(ge=0, le=2**53, description="How many to skip. A cursor takes its place.")] = 0,
 ) -> Response:
-    equal = {"method": method, "project": project, "owner": owner}
-    query = rows.RUNS.filter_by(**{column: value for column, value in equal.items() if value is not None})
-    if state:
-        query = query.where(Job.state.in_(state))
-    for one in tag or []:
-        query = query.where(Job.id.in_(select(Tag.job_id).where(Tag.tag == one)))
-    if q:
-        query = query.where(or_(Job.name.icontains(q, autoescape=True), Job.id.icontains(q, autoescape=True)))
     show = partial(views.run, in_list=True)
     with service.database.reading() as session:
         load = partial(rows.load, session)
         if not sort:
-            return streamed(paging.in_pieces(lambda part: part.by_key(load, query, Job.number, show, True)))
-        query, warnings = rankings.in_order(session, query, sort), rankings.warnings(session, query, sort)
+            return streamed(
+                paging.in_pieces(
+                    lambda part: part.by_key(
+                        load, query.offset(None if part.cursor else offset), Job.number, show, True
+                    )
+                )
+            )
+        sort = rankings.meant(session, sort)
+        ordered, warnings = rankings.in_order(session, query, sort), rankings.warnings(session, query, sort)
 
-        def fetch(offset: int, count: int) -> Iterable[schemas.Run]:
-            return map(show, load(query.offset(offset).limit(count)))
+        def fetch(first: int, count: int) -> Iterable[schemas.Run]:
+            return map(show, load(ordered.offset(first).limit(count)))
 
+        paging = replace(paging, cursor=str(offset)) if paging.cursor is None else paging
         return streamed(paging.in_pieces(lambda part: part.by_position(fetch), warnings))
+
+
+@router.get("/count")
+def count_runs(service: TheService, query: Matching, sort: Sort = None) -> schemas.RunCount:
+    """How many runs the list has with these filters, and which way its order goes."""
+    with service.database.reading() as session:
+        order = rankings.order(session, query, rankings.meant(session, sort or "-created"))
+        return schemas.RunCount(total=filters.count(session, query), order=order)
+
+
+@router.get("/facets")
+def get_run_facets(service: TheService) -> schemas.RunFacets:
+    with service.database.reading() as session:
+        return filters.facets(session)
 
 
 @router.post("/cancel")

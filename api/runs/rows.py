@@ -72,6 +72,7 @@ class RunRow:
     sparkline: list[Any]
     primary_score: str
     scores: dict[str, Any]
+    scored_step: int
     stopped_early: bool
     search_id: str | None
     created_at: datetime

@@ -41,10 +41,12 @@ def runs(
     project: Annotated[str | None, typer.Option(help="Only this project's.")] = None,
     owner: Annotated[str | None, typer.Option(help="The name of the token that submitted it.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="Repeatable; a run must have them all.")] = None,
-    q: Annotated[str | None, typer.Option("--search", "-q", help="Part of a name or id.")] = None,
+    q: Annotated[str | None, typer.Option("--search", "-q", help="Part of a name, an id or a tag.")] = None,
     sort: Annotated[
         str | None,
-        typer.Option(metavar="SCORE", help="A score or primary, best first; a metric, least first. - reverses it."),
+        typer.Option(
+            metavar="SCORE", help="A score or primary, best first; loss or a metric, least first. - reverses it."
+        ),
     ] = None,
     limit: Annotated[int, typer.Option(help="The most runs to list.")] = 50,
     as_json: AsJson = False,

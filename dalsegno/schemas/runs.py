@@ -60,10 +60,35 @@ class Run(Job):
     spec: dict[str, Any]
     stopped_early: bool = False  # it succeeded before its last step: on a plateau, or cut by its search
     search_id: str | None = None  # that it is a trial of
+    scored_step: int | None = None  # of the checkpoint that `scores` are of, if there are any
 
 
 class RunPage(Page[Run]):
     warnings: list[str] = []  # about its order
+
+
+class RunOrder(BaseModel):
+    """What a `sort` comes to."""
+
+    name: str
+    kind: Literal["column", "score", "metric"]
+    direction: Literal["ascending", "descending"] | None  # of the values; None if that differs by run, or none has one
+
+
+class RunCount(BaseModel):
+    total: int
+    order: RunOrder
+
+
+class RunFacets(BaseModel):
+    """What runs can be filtered and sorted by. Each list has up to 200 values, from the newest runs."""
+
+    methods: list[str]
+    projects: list[str]
+    owners: list[str]
+    tags: list[str]
+    scores: list[str]
+    metrics: list[str]
 
 
 class RunChanges(BaseModel, extra="forbid"):

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dalsegno.api.metrics import sparklines
+from dalsegno.api.runs import filters
 
 
 def names(api, **params):
@@ -21,6 +22,14 @@ def test_runs_sort_by_score_from_the_best_and_by_metric_from_the_least(api, node
     assert names(api, sort="retrieval") == names(api, sort="primary") == ["good", "fair", "poor", "broken"]
     assert names(api, sort="-retrieval") == ["poor", "fair", "good", "broken"]
     assert names(api, sort="train/loss") == ["poor", "good", "fair", "broken"]
+    assert names(api, sort="-loss") == ["fair", "good", "poor", "broken"]
+    orders = [api.get("/runs/count", sort=sort)["order"] for sort in ("primary", "-retrieval", "loss", "-step")]
+    assert [tuple(order.values()) for order in orders] == [
+        ("primary", "score", "descending"),
+        ("retrieval", "score", "ascending"),
+        ("train/loss", "metric", "ascending"),
+        ("step", "column", "descending"),
+    ]
     first = api.get("/runs", sort="name", limit=3)
     assert names(api, sort="name", cursor=first["next_cursor"]) == ["poor"]
     assert "did you mean 'retrieval'" in api.get("/runs", 422, sort="retreival")["detail"]
@@ -29,6 +38,32 @@ def test_runs_sort_by_score_from_the_best_and_by_metric_from_the_least(api, node
     elsewhere = api.call("POST", "/evaluations", 201, json={"checkpoint": f"{run_id}:100", "data": "/data/other"})
     node.work().score(elsewhere["id"], 1.0)
     assert api.run(run_id)["scores"] == {"retrieval": 0.1}
+
+
+def test_a_series_that_is_itself_named_loss_is_what_loss_sorts_by(api, node, running):
+    for name, own in (("a", 2), ("b", 1)):
+        _, attempt = running({"name": name})
+        node.measure(attempt, [1], "loss", lambda _, own=own: own)
+        node.measure(attempt, [2], value=lambda _, own=own: -own)
+    assert (names(api, sort="loss"), names(api, sort="train/loss")) == (["b", "a"], ["a", "b"])
+
+
+def test_runs_are_counted_skipped_and_found_by_tag_and_their_facets_are_listed(api, monkeypatch):
+    for name, tag in (("a", "width=192"), ("b", "100%"), ("c", "width=64"), ("d", "width=64")):
+        api.submit({"name": name, "tags": [tag], "project": "wide" if "=" in tag else "other"})
+    assert (names(api, q="  WIDTH=1 "), names(api, q="%"), len(names(api, q=" "))) == (["a"], ["b"], 4)
+    assert [api.get("/runs/count", **one)["total"] for one in ({}, {"project": "wide", "q": "64"})] == [4, 2]
+    for sort in ({}, {"sort": "-name"}):
+        page = api.get("/runs", offset=1, limit=2, **sort)
+        assert [run["name"] for run in page["items"]] == ["c", "b"]
+        assert names(api, offset=1, cursor=page["next_cursor"], **sort) == ["a"]
+    monkeypatch.setattr(filters, "MOST_VALUES", 2)
+    facets = api.get("/runs/facets")
+    assert (facets["projects"], facets["owners"], facets["tags"]) == (
+        ["other", "wide"],
+        ["admin"],
+        ["100%", "width=64"],
+    )
 
 
 def test_name_project_tags_and_notes_can_be_edited_and_are_found_again(api):
