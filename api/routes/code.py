@@ -8,9 +8,10 @@ from fastapi import APIRouter, Depends, Path, Query, Response
 
 from dalsegno import schemas
 from dalsegno.code.archives import store_key
+from dalsegno.schemas.code import CodeDifference, CodeFile, CodeText
 
 from ..accounts import audit
-from ..code import uploads
+from ..code import contents, uploads
 from ..db.tables import now
 from ..storage import garbage
 from .downloads import download
@@ -20,6 +21,7 @@ from .lanes import LaneRoute, lane
 router = APIRouter(prefix="/code", tags=["code"], dependencies=[VIEWER], route_class=LaneRoute)
 TAR = "application/x-tar"
 Digest = Annotated[str, Path(pattern=r"^sha256:[0-9a-f]{64}$")]
+RunInQuery = Annotated[str, Query(max_length=200, description="A run's id.")]
 _ARCHIVE = {"required": True, "content": {TAR: {"schema": {"type": "string", "format": "binary"}}}}
 
 
@@ -46,6 +48,15 @@ def upload_code(
         )
 
 
+@router.get("/difference")
+@lane("store")
+def get_code_difference(service: TheService, a: RunInQuery, b: RunInQuery) -> CodeDifference:
+    """From the code and packages of one run to those of another. What is too long to show has a `note`."""
+    with service.database.reading() as session:
+        sides = contents.of_run(session, a), contents.of_run(session, b)
+    return contents.difference(service.store, *sides)
+
+
 @router.get("/{digest}")
 def get_code(service: TheService, digest: Digest) -> schemas.Code:
     with service.database.reading() as session:
@@ -56,3 +67,18 @@ def get_code(service: TheService, digest: Digest) -> schemas.Code:
 @lane("store")
 def get_code_archive(service: TheService, digest: Digest) -> Response:
     return download(service.store, store_key(get_code(service, digest).digest), TAR, None)
+
+
+@router.get("/{digest}/files")
+@lane("store")
+def list_code_files(service: TheService, digest: Digest) -> schemas.Page[CodeFile]:
+    """All of them, on one page."""
+    files = contents.files(service.store, get_code(service, digest).digest)
+    return schemas.Page(items=[CodeFile(path=path, size=len(files[path])) for path in sorted(files)])
+
+
+@router.get("/{digest}/text")
+@lane("store")
+def get_code_text(service: TheService, digest: Digest, path: Annotated[str, Query(max_length=4096)]) -> CodeText:
+    """The start of one file, as text. The archive has all of it."""
+    return contents.text_of(service.store, get_code(service, digest).digest, path)

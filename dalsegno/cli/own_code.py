@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import difflib
 import getpass
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from .. import documents, schemas
-from ..code import archives
+from ..code import archives, differences
 from ..errors import DalSegnoError
 from .arguments import AsJson, RunId, complete_runs
 from .calls import call, connect
@@ -57,18 +56,19 @@ def diff(
 ) -> None:
     """Show how two runs differ in their specs, packages and code."""
     a, b = connect().run(first), connect().run(second)
+    has_other_code = a.spec.get("code") != b.spec.get("code")
+    difference = differences.between(_side(a, has_other_code), _side(b, has_other_code), differences.Allowance())
     found = {
-        "spec": _differing(documents.flatten(a.spec), documents.flatten(b.spec)),
-        "packages": _differing(*_known_of_both(a, b)),
+        "spec": differences.differing(documents.flatten(a.spec), documents.flatten(b.spec)),
+        "packages": difference.packages,
     }
-    files = _differing(_files(a), _files(b)) if "code" in found["spec"] else {}
-    patches = {name: _patch(name, *sides) for name, sides in sorted(files.items())}
+    patches = {file.path: differences.as_patch(file) for file in difference.files}
     if as_json:
         print(json.dumps(found | {"code": patches}))
         return
-    for subject, differences in found.items():
-        if differences:
-            rows = ((name, *(json.dumps(side).strip('"') for side in sides)) for name, sides in differences.items())
+    for subject, values in found.items():
+        if values:
+            rows = ((name, *(json.dumps(side).strip('"') for side in sides)) for name, sides in values.items())
             table((subject, a.id, b.id), rows)
             console.print()
     for patch in patches.values():
@@ -77,35 +77,14 @@ def diff(
         console.print("They have the same spec, packages and code")
 
 
-def _differing(a: dict[str, Any], b: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    return {key: (a.get(key), b.get(key)) for key in a | b if a.get(key) != b.get(key)}
-
-
-def _known_of_both(*runs: schemas.Run) -> list[dict[str, str]]:
-    """What their code requires; and if both have a checkpoint, all that was installed when it was written."""
-    newest = [connect().checkpoints(run.id)[-1:] for run in runs]
-    sides = []
-    for run, checkpoints in zip(runs, newest, strict=True):
-        packages = {}
-        if all(newest) and (lineage := checkpoints[0].lineage):
-            packages = lineage.versions | {"(the trainer's source)": lineage.digests.get("trainer", "unknown")[:12]}
-        pins = connect().code(run.spec["code"]).packages if run.spec.get("code") else None
-        sides.append(packages | dict(pin.replace(" @ ", "==", 1).split("==", 1) for pin in pins or ()))
-    return sides
-
-
-def _files(run: schemas.Run) -> dict[str, bytes]:
+def _side(run: schemas.Run, with_files: bool) -> differences.Side:
     digest = run.spec.get("code")
-    return {name: text for name, (text, _) in archives.read(connect().code_archive(digest)).items()} if digest else {}
-
-
-def _patch(name: str, before: bytes | None, after: bytes | None) -> str:
-    if b"\0" in (before or b"") + (after or b""):
-        return f"Binary file {name} differs"
-    a, b = ("/dev/null" if text is None else f"{side}/{name}" for side, text in (("a", before), ("b", after)))
-    old, new = ((text or b"").decode(errors="replace").splitlines() for text in (before, after))
-    patch = "\n".join(difflib.unified_diff(old, new, a, b, lineterm=""))
-    return patch or f"{name} differs only in its line endings, or is empty in one and missing from the other"
+    files = archives.read(connect().code_archive(digest)) if digest and with_files else {}
+    return differences.Side(
+        files={documents.storable(path): text for path, (text, _) in files.items()},
+        pins=(connect().code(digest).packages if digest else None) or [],
+        lineage=next((checkpoint.lineage for checkpoint in connect().checkpoints(run.id)[-1:]), None),
+    )
 
 
 @secrets.callback(invoke_without_command=True)

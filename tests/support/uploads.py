@@ -15,6 +15,22 @@ def archive(*members):
     return content.getvalue()
 
 
+def packed(files):
+    """An archive of these texts or bytes, by path."""
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as tar:
+        for path, text in files.items():
+            member, data = tarfile.TarInfo(path), text if isinstance(text, bytes) else text.encode()
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return content.getvalue()
+
+
+def may_run_code(api):
+    """Gives the API's own client the right to run code."""
+    api.http.headers.update(api.headers_of("coder", "admin", run_code=True))
+
+
 def upload(api, content=None, status=200, **options):
     content = content or archive()
     digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
