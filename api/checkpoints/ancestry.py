@@ -40,19 +40,19 @@ def _ancestors(session: Session, checkpoint: Checkpoint, whose: str) -> Iterator
                 yield StoredAncestor(who=f"{whose}'s ancestor '{start}'", folder=start)
             return
         ours, spec = spec, checkpoints.spec_of(session, parent)
-        if not forked or _sources(spec) != _sources(ours):  # as only a script's fork can have it
+        if not forked or training_sources(spec) != training_sources(ours):  # as only a script's fork can have it
             name = f"run {parent.run_id}" if parent.run_id else f"'{parent.origin}'"
             kept = checkpoints.committed(session, parent.run_id) if parent.run_id else [parent]
             # All of a run's checkpoints hold the same index, and retention may have taken the very one.
             holder = checkpoints.stored(kept[-1]) if kept else None
             if holder:
                 holder.files = [file for file in holder.files if file.path == PINNED_INDEX]
-            yield StoredAncestor(who=f"{whose}'s ancestor {name}", holder=holder, sources=_sources(spec))
+            yield StoredAncestor(who=f"{whose}'s ancestor {name}", holder=holder, sources=training_sources(spec))
 
 
 def _find(session: Session, checkpoint_id: str | None) -> Checkpoint | None:
     return session.get(Checkpoint, checkpoint_id) if checkpoint_id else None
 
 
-def _sources(spec: dict[str, Any]) -> list[str]:
+def training_sources(spec: dict[str, Any]) -> list[str]:
     return [source["uri"] for source in spec["data"].get("train") or []]

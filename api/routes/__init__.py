@@ -11,6 +11,7 @@ from . import (
     insights,
     jobs,
     metrics,
+    models,
     preparations,
     projects,
     runs,
@@ -27,6 +28,6 @@ from . import (
 
 # A request is tried against each route in turn, so the busiest come first.
 SUBJECTS = (
-    *(workers, runs, metrics, jobs, about, sweeps, stream, insights, checkpoints, evaluations, preparations),
+    *(workers, runs, metrics, jobs, about, sweeps, stream, insights, checkpoints, models, evaluations, preparations),
     *(searches, cluster, code, comparisons, uploads, secrets, tokens, webhooks, projects, accounts, storage),
 )

@@ -20,20 +20,23 @@ _OF_RUN = (Job.id, Job.state, Job.reason, Job.step, Job.total_steps, Job.stopped
 
 
 def summary(session: Session, search: Search) -> schemas.SearchSummary:
-    return schemas.SearchSummary.model_validate(_summary(session, Trials(session, search)))
+    trials = Trials(session, search)
+    return schemas.SearchSummary.model_validate(_summary(trials, trials.best_runs(session)))
 
 
 def whole(session: Session, search: Search) -> schemas.Search:
     trials = Trials(session, search)
     listed = select(*_OF_RUN).join(Trial, Trial.run_id == Job.id).where(Trial.search_id == search.id)
     runs = {row.id: row for row in session.execute(listed)}
-    shown = [_trial(trials, trial, runs.get(str(trial.run_id))) for trial in trials.all]
-    return schemas.Search.model_validate(_summary(session, trials) | {"spec": search.document, "trials": shown})
+    ranked = trials.best_runs(session)
+    ranks = {trial.number: rank for rank, (trial, _) in enumerate(ranked, 1)}
+    shown = [_trial(trials, one, runs.get(str(one.run_id))) | {"rank": ranks.get(one.number)} for one in trials.all]
+    return schemas.Search.model_validate(_summary(trials, ranked) | {"spec": search.document, "trials": shown})
 
 
-def _summary(session: Session, trials: Trials) -> dict[str, Any]:
+def _summary(trials: Trials, ranked: list[tuple[Trial, str]]) -> dict[str, Any]:
     search = trials.search
-    best, run_id = next(iter(trials.best_runs(session)), (None, None))
+    best, run_id = next(iter(ranked), (None, None))
     return {column: getattr(search, column) for column in _AS_STORED} | {
         "reason": search.reason or _obstacle(trials),
         "plan": trials.plan,

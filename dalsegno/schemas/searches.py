@@ -56,6 +56,7 @@ class Trial(BaseModel):
     reason: str | None
     value: Number | None  # its latest; with an outcome, the one that it is ranked by, if that is finite
     marks: list[Mark]
+    rank: int | None = None  # from 1, among those that have ended with a value and whose runs still exist
 
 
 class SearchSummary(BaseModel):
