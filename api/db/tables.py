@@ -136,6 +136,18 @@ class Build(Base):
     sent_at: Mapped[datetime | None]
 
 
+class PathCheck(Base):
+    """A question to any worker about the paths of a spec that has not been submitted. It is kept for minutes."""
+
+    __tablename__ = "path_checks"
+    id: Mapped[str] = mapped_column(primary_key=True)
+    locations: Mapped[dict[str, Any]]  # by field
+    asked_at: Mapped[datetime]
+    sent_at: Mapped[datetime | None]
+    node: Mapped[str | None]  # that has answered
+    problems: Mapped[list[Any]] = mapped_column(default=list)
+
+
 class Clock(Base):
     """One row: for how many seconds the control plane has been up, in all. Leases are measured by it."""
 
@@ -458,6 +470,52 @@ class Sample(Base):
     name: Mapped[str] = mapped_column(primary_key=True)
     media_type: Mapped[str]
     caption: Mapped[str | None]
+    prompt: Mapped[str | None]
+
+
+class ListeningTest(Base):
+    """It names its two models without holding them, and has copies of their sounds."""
+
+    __tablename__ = "listening_tests"
+    number: Mapped[int] = mapped_column(Serial, primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    question: Mapped[str]
+    project: Mapped[str]
+    owner: Mapped[str]
+    a: Mapped[dict[str, Any]]
+    b: Mapped[dict[str, Any]]
+    match_levels: Mapped[bool]
+    warnings: Mapped[list[Any]]
+    seed: Mapped[str]  # of each listener's order; no route shows it
+    finished: Mapped[list[Any]]  # the listeners who have asked for the results, and so vote no more
+    created_at: Mapped[datetime]
+    closed_at: Mapped[datetime | None]
+
+    pairs: Mapped[list[ListeningPair]] = relationship(order_by="ListeningPair.id", passive_deletes="all")
+
+
+class ListeningPair(Base):
+    __tablename__ = "listening_pairs"
+    __table_args__ = (UniqueConstraint("test_id", "name"),)
+    id: Mapped[int] = mapped_column(Serial, primary_key=True)
+    test_id: Mapped[str] = _of("listening_tests.id")
+    name: Mapped[str]
+    media_type: Mapped[str]
+    caption: Mapped[str | None]
+    prompt: Mapped[str | None]
+    key_a: Mapped[str]
+    key_b: Mapped[str]
+
+
+class ListeningVote(Base):
+    """Its primary key is what lets a listener have only one on a pair."""
+
+    __tablename__ = "listening_votes"
+    __table_args__ = (CheckConstraint("preferred IN ('a', 'b', 'tie')", "preferred"),)
+    pair_id: Mapped[int] = _of("listening_pairs.id", primary_key=True)
+    listener: Mapped[str] = mapped_column(primary_key=True)
+    preferred: Mapped[Literal["a", "b", "tie"]]
 
 
 class Profile(Base):
