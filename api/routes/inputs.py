@@ -81,10 +81,13 @@ Member = Annotated[auth.Holder, MEMBER]
 Admin = Annotated[auth.Holder, ADMIN]
 
 
+def may_run_code(holder: auth.Holder, service: Service) -> bool:
+    return holder.role in auth.HOLDERS["member"] and (holder.run_code or service.is_personal)
+
+
 async def _may_run_code(request: Request) -> bool:
     """Ask for a role before this."""
-    holder = request.state.caller
-    return holder.role in auth.HOLDERS["member"] and (holder.run_code or request.app.state.service.is_personal)
+    return may_run_code(request.state.caller, request.app.state.service)
 
 
 MayRunCode = Annotated[bool, Depends(_may_run_code)]

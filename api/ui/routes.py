@@ -13,12 +13,14 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Body, Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel
 
 import dalsegno
+from dalsegno.schemas import Caller
 
 from ..access import auth
 from ..errors import Forbidden, Unauthorized
-from ..routes.inputs import COOKIE, TheService
+from ..routes.inputs import COOKIE, TheService, may_run_code
 from ..routes.lanes import LaneRoute, serve
 
 if TYPE_CHECKING:
@@ -44,16 +46,29 @@ HEADERS = {
 _files = StaticFiles(directory=FOLDER / "static")
 
 
-async def _viewer(request: Request, service: TheService) -> dict[str, str] | None:
-    """Who is signed in, if anyone."""
+class SignIn(BaseModel):
+    signed_in: bool = False
+    viewer: Caller | None = None
+    refusal: str | None = None  # why the cookie's token no longer serves
+
+
+async def _sign_in(request: Request, service: TheService) -> SignIn:
+    if not (token := request.cookies.get(COOKIE)):
+        return SignIn()
     try:
-        holder = await serve("tokens", partial(service.callers.look_up, request.cookies.get(COOKIE)))
-        return auth.permit(holder, "viewer").model_dump()
-    except (Unauthorized, Forbidden):
-        return None
+        holder = await serve("tokens", partial(service.callers.look_up, token))
+        viewer = auth.permit(holder, "viewer")
+    except (Unauthorized, Forbidden) as error:
+        return SignIn(refusal=str(error))
+    viewer.run_code = may_run_code(holder, service)
+    return SignIn(signed_in=True, viewer=viewer)
 
 
-Viewer = Annotated[dict[str, str] | None, Depends(_viewer)]
+async def _viewer(sign_in: Annotated[SignIn, Depends(_sign_in)]) -> Caller | None:
+    return sign_in.viewer
+
+
+Viewer = Annotated[Caller | None, Depends(_viewer)]
 
 
 def _from_our_page(request: Request) -> None:
@@ -115,9 +130,9 @@ def sign_in_page(request: Request, target: Annotated[str, Query(alias="next")] =
 
 
 @router.get("/ui/session")
-def get_session(viewer: Viewer) -> dict[str, bool]:
+def get_session(sign_in: Annotated[SignIn, Depends(_sign_in)]) -> SignIn:
     """A link from another site arrives without the strict cookie, so the sign-in page asks again from here."""
-    return {"signed_in": viewer is not None}
+    return sign_in
 
 
 @router.post("/ui/session", status_code=204, dependencies=[Depends(_from_our_page)])

@@ -1,11 +1,12 @@
 // The right end of the top bar: theme, shortcuts and sign-out.
 
 import { expected, toast } from "./actions.js";
-import { request, role } from "./api.js";
+import { viewer } from "./api.js";
 import { h, render } from "./dom.js";
 import { icon } from "./icons.js";
 import { showShortcuts } from "./keys.js";
 import { prefixed } from "./prefix.js";
+import { signOut } from "./session.js";
 
 const THEMES = ["auto", "light", "dark"];
 const settings = document.documentElement.dataset;
@@ -18,19 +19,15 @@ function nextTheme() {
   showAccount();
 }
 
-function signOut() {
-  request("DELETE", "/ui/session").then(() => location.assign(prefixed("/ui/sign-in")), (error) => toast(expected(error).message, "bad"));
-}
-
 export function showAccount() {
   const place = document.getElementById("account");
   const button = (label, symbol, onclick) => h("button.quiet.square", { "aria-label": label, title: label, onclick }, icon(symbol));
-  const { name } = place.dataset;
+  const { name, role } = viewer;
   render(
     place,
-    h("span.who", name, name !== role && h("span.tag", role)),
+    h("span.who", h("span", name), name !== role && h("span.tag", role)),
     button("Keyboard shortcuts", "keys", showShortcuts),
     button(`Theme: ${theme()}`, theme(), nextTheme),
-    button("Sign out", "leave", signOut),
+    button("Sign out", "leave", () => signOut().catch((error) => toast(expected(error).message, "bad"))),
   );
 }

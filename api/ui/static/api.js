@@ -2,10 +2,11 @@
 
 import { pathOf, prefixed } from "./prefix.js";
 
-const TIMEOUT_MS = 30_000;
 const RANKS = ["viewer", "member", "admin"];
 
-export const role = document.querySelector("meta[name=role]").content;
+/** `{name, role, run_code}` of whoever was signed in when the page was loaded. */
+export const viewer = JSON.parse(document.querySelector("meta[name=viewer]").content);
+export const { role } = viewer;
 export const may = (needed) => RANKS.indexOf(role) >= RANKS.indexOf(needed);
 
 export class Unreachable extends Error {}
@@ -25,22 +26,24 @@ export function withQuery(path, params = {}) {
   return query ? `${path}?${query}` : path;
 }
 
+export const askToSignIn = () => location.assign(withQuery(prefixed("/ui/sign-in"), { next: pathOf(location) + location.search, why: "ended" }));
+
 // A seed may have more digits than a JavaScript number holds.
 const readLongSeed = (key, value, context) =>
   key === "seed" && typeof value === "number" && !Number.isSafeInteger(value) && context ? BigInt(context.source) : value;
 const parse = (text) => JSON.parse(text, /"seed":\d{16}/.test(text) ? readLongSeed : undefined);
 export const toJson = (value) => JSON.stringify(value, (_, one) => (typeof one === "bigint" ? JSON.rawJSON(one) : one));
 
-/** A `body` that is a string is sent as YAML, and any other as JSON. */
-export async function request(method, path, { body, signal, headers } = {}) {
+/** A `body` that is a string is sent as YAML, bytes as they are, and any other as JSON. */
+export async function request(method, path, { body, signal, headers, seconds = 30 } = {}) {
   const isYaml = typeof body === "string";
   let reply, text;
   try {
     reply = await fetch(prefixed(path), {
       method,
-      body: isYaml ? body : toJson(body),
+      body: isYaml || body instanceof Blob ? body : toJson(body),
       headers: { "X-Requested-With": "dalsegno", "Content-Type": `application/${isYaml ? "yaml" : "json"}`, ...headers },
-      signal: AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(signal ? [signal] : [])]),
+      signal: AbortSignal.any([AbortSignal.timeout(1000 * seconds), ...(signal ? [signal] : [])]),
     });
     text = await reply.text();
   } catch {
@@ -49,7 +52,7 @@ export async function request(method, path, { body, signal, headers } = {}) {
   const isLost = text === undefined || [429, 502, 503, 504].includes(reply.status);
   document.getElementById("unreachable").hidden = !isLost;
   if (isLost) throw new Unreachable("the API cannot be reached");
-  if (reply.status === 401) location.assign(withQuery(prefixed("/ui/sign-in"), { next: pathOf(location) + location.search }));
+  if (reply.status === 401) askToSignIn();
   if (reply.ok) return text ? parse(text) : null;
   const isProblem = reply.headers.get("Content-Type")?.includes("json");
   throw new Refusal(reply.status, isProblem ? parse(text) : { detail: `${reply.status} ${reply.statusText}` });

@@ -25,7 +25,11 @@ const SHORTCUTS = new Map([
   ["]", ["Next tab", () => moveTab(1)]],
   ["[", ["Previous tab", () => moveTab(-1)]],
   ["g r", ["Go to the runs", () => go("/ui")]],
+  ["g e", ["Go to the searches", () => go("/ui/searches")]],
+  ["g m", ["Go to the models", () => go("/ui/models")]],
+  ["g l", ["Go to the listening tests", () => go("/ui/listening")]],
   ["g c", ["Go to the cluster", () => go("/ui/cluster")]],
+  ["g t", ["Go to the teams", () => go("/ui/admin")]],
   ["g s", ["Submit a run", () => go("/ui/submit")]],
   ["?", ["Show these", showShortcuts]],
 ]);
@@ -44,6 +48,8 @@ export function listenForShortcuts() {
     previous = event.key;
     if (!shortcut) return;
     event.preventDefault();
+    event.stopImmediatePropagation(); // a page may have its own use for the second key of a pair
+    previous = "";
     shortcut[1]();
-  });
+  }, { capture: true });
 }

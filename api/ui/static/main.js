@@ -14,6 +14,7 @@ import { openRuns } from "./pages/runs.js";
 import { openSearches } from "./pages/searches.js";
 import { openSubmission } from "./pages/submit.js";
 import { pathOf, prefixed } from "./prefix.js";
+import { followSession } from "./session.js";
 
 // A pattern, its view, and its link in the top bar.
 const ROUTES = [
@@ -50,5 +51,6 @@ addEventListener("click", (event) => {
 });
 addEventListener("popstate", route);
 listenForShortcuts();
+followSession();
 showAccount();
 route();

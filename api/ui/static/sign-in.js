@@ -2,6 +2,10 @@
 
 const form = document.querySelector("form");
 const field = document.getElementById("token");
+const WHY = {
+  left: "You have signed out.",
+  ended: "Your session has ended: it was signed out in another tab, or its cookie has expired.",
+};
 const goOn = () => location.replace(form.dataset.next);
 
 function ask(problem = "") {
@@ -16,16 +20,20 @@ async function signIn(token) {
     headers: { "Content-Type": "application/json", "X-Requested-With": "dalsegno" },
     body: JSON.stringify({ token }),
   });
-  if (reply.ok) goOn();
-  else ask((await reply.json()).detail);
+  if (!reply.ok) return ask((await reply.json()).detail);
+  new BroadcastChannel("dalsegno-session").postMessage("changed"); // to session.js, in the other tabs
+  goOn();
 }
 
 async function arrive() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   history.replaceState(null, "", location.pathname + location.search);
-  if (token) await signIn(token);
-  else if ((await (await fetch("session")).json()).signed_in) goOn();
-  else ask();
+  if (token) return signIn(token);
+  const { signed_in: isSignedIn, refusal } = await (await fetch("session")).json();
+  if (isSignedIn) return goOn();
+  const why = new URLSearchParams(location.search).get("why");
+  document.getElementById("why").textContent = refusal ? `Your session has ended: ${refusal}.` : Object.hasOwn(WHY, why) ? WHY[why] : "";
+  ask();
 }
 
 const unreachable = () => ask("the API cannot be reached; try again");

@@ -21,6 +21,17 @@ export const empty = (title, ...advice) => h("div.empty", h("h2", title), advice
 export const card = (title, ...content) => h("section.card", h("header", [title].flat().map((part, index) => (index ? part : h("h2", part)))), content);
 export const stat = (label, value, ...more) => h("div.stat", { key: label }, h("dt", { title: label }, label), h("dd", value), more.map((one) => one && h("dd.more", one)));
 
+export function methodOf({ method, spec }) {
+  if (method === "script") return `script ${spec.script.entry}`;
+  return method.includes(":") ? method : `${method} ${spec.preset}`;
+}
+
+/** Until a fork makes a step, its `latest` and `sparkline` are its parent's. */
+export const hasTrained = (run) => run.step > (run.forked_from?.step ?? 0);
+
+/** A person or a search stopped it on purpose, so what follows is a resume and not a restart. */
+export const wasPaused = (attempt) => /^(paused|cancelled)\b|^it has stopped, and its search/.test(attempt.end_reason ?? "");
+
 export function shape({ nodes, processes_per_node: processes, device }) {
   const unit = { cuda: "GPU", cpu: "CPU slot" }[device] ?? "device";
   return `${nodes > 1 ? `${nodes} × ` : ""}${processes} ${unit}${nodes * processes > 1 ? "s" : ""}`;
@@ -38,6 +49,15 @@ export const stepOf = (run) => [whole(run.step), h("span.muted", run.total_steps
 export function table(headings, rows) {
   const cells = headings.map((one) => h("th", { class: one.endsWith("#") && "num" }, one.replace(/#$/, "")));
   return h("div.scroll", h("table", h("thead", h("tr", cells)), h("tbody", rows)));
+}
+
+/** On a phone each row is a block of labelled cells, so that a reason or a button is never off the screen. */
+export function stackedTable(headings, rows) {
+  for (const row of rows) {
+    const cells = row.children.flat().filter(Boolean);
+    for (const [index, cell] of cells.entries()) cell.props["data-label"] = headings[index]?.replace(/#$/, "") || null;
+  }
+  return h("div.stacked", table(headings, rows));
 }
 
 /** `options` are values, or pairs of a value and its text. */

@@ -4,7 +4,7 @@ import { actionButton, dialog } from "../actions.js";
 import { request } from "../api.js";
 import { h } from "../dom.js";
 import { counted, duration, secondsBetween, whole } from "../format.js";
-import { ACTIVE, badge, card, colour, empty, meter, shape, stat, swatch, table, when } from "../widgets.js";
+import { ACTIVE, badge, card, colour, empty, meter, shape, stackedTable, stat, swatch, when } from "../widgets.js";
 
 const QUEUE_SHOWN = 200;
 const KINDS = { r: "run", e: "evaluation", p: "probe", d: "preparation", b: "batch" }; // by an id's first letter
@@ -84,5 +84,5 @@ function queueCard({ items, next_cursor: more }) {
     );
   }
   const rest = more && h("p.muted", `These are the first ${QUEUE_SHOWN}.`);
-  return card("Queue", items.length ? [table(["#", "Job", "Asks for", "Priority#", "Waited#", "Why it waits"], items.map(row)), rest] : h("p.muted", "Nothing is waiting."));
+  return card("Queue", items.length ? [stackedTable(["#", "Job", "Asks for", "Priority#", "Waited#", "Why it waits"], items.map(row)), rest] : h("p.muted", "Nothing is waiting."));
 }

@@ -1,12 +1,15 @@
 // What a run is, how it is doing and what can be done to it.
 
-import { actionButton, copyButton, dialog, labelled } from "../actions.js";
+import { actionButton, copyButton, dialog } from "../actions.js";
 import { go } from "../address.js";
 import { request, withQuery } from "../api.js";
 import { h } from "../dom.js";
-import { compact, counted, duration, NONE, number, percent, whole, words } from "../format.js";
-import { ACTIVE, ENDED, failure, progress, shape, stat, stateBadge, stepOf, tagLinks, when } from "../widgets.js";
+import { compact, counted, duration, NONE, number, percent, whole } from "../format.js";
+import { ACTIVE, ENDED, failure, hasTrained, methodOf, progress, shape, stat, stateBadge, stepOf, tagLinks, wasPaused, when } from "../widgets.js";
 import { askToEvaluate } from "./checkpoints.js";
+import { edit } from "./edit.js";
+
+const OF_THE_SERVICE = /^(speed|time|gpu|memory|host)\//; // series that a script did not log itself
 
 export function header(context) {
   const { run } = context;
@@ -19,9 +22,11 @@ function facts(run) {
   return h(
     "div.facts",
     h("span.line", h("code", run.id), copyButton("Copy the id", run.id)),
-    h("span", run.spec.code ? `${run.method}, code ${run.spec.code.slice(7, 19)}` : `${run.method} ${run.spec.preset}`),
+    h("span", methodOf(run)),
+    run.spec.code && h("span", "code ", h("a.link", { href: `/ui/runs/${run.id}/code` }, run.spec.code.slice(7, 19))),
     h("a", { href: withQuery("/ui", { project: run.project }) }, run.project),
     h("span", when(run.created_at), ` by ${run.owner}`),
+    run.search_id && h("span", "a trial of ", h("a.link", { href: `/ui/searches/${run.search_id}` }, run.search_id)),
     fork && h("span", "forked from ", fork.run_id ? h("a.link", { href: `/ui/runs/${fork.run_id}` }, fork.run_id) : fork.checkpoint_id, ` at step ${whole(fork.step)}`),
     run.tags.length > 0 && h("span.line", tagLinks(run)),
   );
@@ -29,28 +34,55 @@ function facts(run) {
 
 function notices(run) {
   const lead = { queued: "Waiting", starting: "Starting", paused: "Paused", cancelled: "Cancelled" }[run.state];
+  const ways = h(
+    "div.toolbar.ways",
+    h("a.button", { href: withQuery("/ui/submit", { like: run.id }) }, "Correct its spec in a new run"),
+    run.attempts.length > 0 && h("a.link", { href: `/ui/runs/${run.id}/logs` }, "Read the logs"),
+  );
   return [
-    run.state === "failed" && failure(run, h("a.link", { href: `/ui/runs/${run.id}/logs` }, "Read the logs")),
+    run.state === "failed" && failure(run, ways),
     run.reason && (lead || run.requested) && h("div.callout", { class: run.state === "queued" && "warn" }, lead && h("strong", `${lead}: `), run.reason),
   ];
 }
 
 function figures(run) {
-  const { latest, goodput } = run;
-  const restarts = run.attempts.length - 1;
+  const { goodput } = run;
+  const latest = hasTrained(run) || !run.forked_from ? run.latest : {};
+  const restarts = run.attempts.slice(0, -1).filter((attempt) => !wasPaused(attempt)).length;
   const pace = latest["speed/steps_per_second"];
   const last = run.attempts.at(-1);
   const held = last ? { ...last, nodes: last.nodes.length } : run.spec.resources;
+  const isScript = run.method === "script";
+  const isScored = run.primary in run.scores;
   return h(
     "dl.stats.card",
-    stat("Step", stepOf(run), progress(run)),
-    run.eta_seconds != null ? stat("Time left", duration(run.eta_seconds), `after ${duration(goodput.total)}`) : stat("Time", duration(goodput.total)),
-    stat("Loss", number(latest["train/loss"]), "val/loss" in latest && `validation ${number(latest["val/loss"])}`),
-    stat(run.primary, number(run.scores[run.primary]), run.primary in run.scores ? "primary score" : "not evaluated yet"),
-    stat("Step time", pace > 0 ? duration(1 / pace) : NONE, `on ${shape(held)}`),
+    stat("Step", stepOf(run), (run.total_steps || !isScript) && progress(run), run.forked_from && !hasTrained(run) && "none of its own"),
+    time(run),
+    loss(latest, isScript),
+    (isScored || !isScript || run.spec.evaluation.entry) && score(run, isScored),
+    stat("Step time", pace > 0 ? duration(1 / pace) : NONE, `${last ? "on" : "asks for"} ${shape(held)}`),
     stat("Goodput", goodput.training > 0 ? percent(goodput.ratio) : NONE, restarts > 0 && counted(restarts, "restart")),
-    stat("Parameters", run.parameters ? compact(run.parameters) : NONE, (run.trainable_parameters ?? Infinity) < run.parameters && `${compact(run.trainable_parameters)} trained`),
+    (run.parameters || !isScript) && stat("Parameters", run.parameters ? compact(run.parameters) : NONE, (run.trainable_parameters ?? Infinity) < run.parameters && `${compact(run.trainable_parameters)} trained`),
   );
+}
+
+/** Only the time with devices held is running time. */
+function time({ goodput, attempts, eta_seconds: left }) {
+  const ran = attempts.length ? duration(goodput.starting + goodput.training + goodput.checkpointing + goodput.redone) : NONE;
+  const idle = Object.entries({ waited: goodput.queued, paused: goodput.paused }).map(([how, seconds]) => seconds >= 1 && `${how} ${duration(Math.round(seconds))}`);
+  return left == null ? stat("Running time", ran, ...idle) : stat("Time left", duration(left), `after ${ran} of running`, ...idle);
+}
+
+/** A script names its series as it likes, so it shows the one that looks most like a loss. */
+function loss(latest, isScript) {
+  const own = isScript && !("train/loss" in latest) ? Object.keys(latest).filter((name) => !OF_THE_SERVICE.test(name)) : [];
+  const name = own.find((one) => /loss/i.test(one)) ?? own.find((one) => one.startsWith("train/")) ?? own[0];
+  return name ? stat(name, number(latest[name]), "last logged") : stat("Loss", number(latest["train/loss"]), "val/loss" in latest && `validation ${number(latest["val/loss"])}`);
+}
+
+function score(run, isScored) {
+  const label = isScored || !run.primary.includes("/") ? run.primary : "Score";
+  return stat(label, number(run.scores[run.primary]), isScored ? `score at step ${whole(run.scored_step ?? 0)}` : "not evaluated yet");
 }
 
 function controls(context) {
@@ -80,17 +112,4 @@ function controls(context) {
     actionButton("Edit", () => edit(context), { symbol: "edit" }),
     hasEnded && actionButton("Delete", remove, { symbol: "bin" }),
   );
-}
-
-function edit({ run, refresh }) {
-  const line = (name, value, required) => h("input", { name, value, required });
-  const tags = run.tags.join(", ");
-  const fields = [
-    labelled("Name", line("name", run.name, true)),
-    labelled("Project", line("project", run.project, true)),
-    labelled("Tags", line("tags", tags), "With commas between them."),
-    labelled("Notes", h("textarea", { name: "notes", rows: 6, value: run.notes })),
-  ];
-  const act = (values) => request("PATCH", `/runs/${run.id}`, { body: { ...values, tags: values.tags === tags ? run.tags : words(values.tags) } }).then(refresh);
-  dialog("Edit this run", fields, { confirm: "Save", act });
 }
