@@ -12,15 +12,18 @@ from ..errors import Problem, suggest
 from ..storage.store import Store
 from .directions import direction_warnings
 from .early_stop import early_stop_problems, early_stop_warnings
+from .encoders import Encoder
 from .gate import Rule, gate_problems
 from .lora import lora_warnings
 from .memory import Workload
 from .options import Label, NameOrLocation, Options, Word
 from .own_code import CodeDigest, Text, Variable
 from .schedules import ema_warnings, optimizer_problems
+from .scorers import built_in, functions, scorer_problems
 from .sections import Checkpoint, Data, Ema, Evaluation, Optimizer, Resources, Samples, Train
 
 MOST_STEPS = 2**31 - 1
+_GENERATED = {"audio_ssl": [], "composer": [], "audio_diffusion": ["audio"], "tts": ["audio"], "world_model": ["video"]}
 
 
 class Request(Options):
@@ -100,13 +103,17 @@ class RunSpec(Options):
 
     @property
     def known_scores(self) -> dict[str, Score]:
-        """The method's, and then those that the spec declares."""
-        declared = self.evaluation.scores.items()
-        return self.scores | {name: Score("Your own.", better) for name, better in declared if name not in self.scores}
+        """The method's, then those of built-in scorers, and then those that the spec declares."""
+        known = dict(self.scores)
+        for scorer in built_in(self.evaluation.scorers).values():
+            known.setdefault(scorer.called, Score(scorer.about.description, scorer.about.better))
+        for name, better in self.evaluation.scores.items():
+            known.setdefault(name, Score("Your own.", better))
+        return known
 
     @property
     def has_own_scores(self) -> bool:
-        return bool(self.evaluation.entry or self.evaluation.scorers)
+        return bool(self.evaluation.entry or functions(self.evaluation.scorers))
 
     @property
     def runs_own_code(self) -> bool:
@@ -115,7 +122,8 @@ class RunSpec(Options):
 
     def gate_rules(self) -> list[Rule]:
         if self.evaluation.baseline and not self.evaluation.gate:
-            scores = dict.fromkeys([self.primary_score, *self.evaluation.scores])
+            chosen = (scorer.called for scorer in built_in(self.evaluation.scorers).values())
+            scores = dict.fromkeys([self.primary_score, *chosen, *self.evaluation.scores])
             return [Rule(score=score, max_regression=0) for score in scores]
         return self.evaluation.gate
 
@@ -130,6 +138,10 @@ class RunSpec(Options):
     def own_paths(self) -> dict[str, str]:
         """Paths that the run reads, by field, and that no field's type shows."""
         return {}
+
+    def encoders(self) -> list[Encoder]:
+        """The pretrained models that its evaluation loads. A node looks for them right after submission."""
+        return [scorer.encoder_at(number) for number, scorer in built_in(self.evaluation.scorers).items()]
 
     def default_name(self) -> str:
         return self.method.partition(":")[2] or f"{self.method}-{self.preset}"
@@ -190,13 +202,14 @@ class RunSpec(Options):
         evaluation, best_by = self.evaluation, self.checkpoint.best_by
         better = {name: score.better for name, score in self.known_scores.items()}
         yield from gate_problems(evaluation.gate, evaluation.baseline is not None, better, self.has_own_scores)
+        yield from scorer_problems(evaluation.scorers, self.scores, _GENERATED.get(self.method), self.method)
         if best_by and "/" not in best_by and best_by not in better and not self.has_own_scores:
             yield Problem("checkpoint.best_by", f"no such score; {suggest(best_by, [*better, 'val/loss'])}")
         if evaluation.scores and not self.has_own_scores:
             yield Problem("evaluation.scores", "it describes those of evaluation.entry or scorers, and there are none")
 
     def code_problems(self) -> Iterator[Problem]:
-        if self.evaluation.scorers and not (self.evaluation.code or self.code):
+        if functions(self.evaluation.scorers) and not (self.evaluation.code or self.code):
             yield Problem("evaluation.scorers", "say which folder holds them, with `code`")
         if self.evaluation.code and not self.has_own_scores:
             yield Problem("evaluation.code", "it holds evaluation.entry or scorers, and there are none")

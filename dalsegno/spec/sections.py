@@ -29,7 +29,8 @@ from .options import (
     Share,
     Word,
 )
-from .own_code import CodeDigest, FileInCode, ImportPath
+from .own_code import CodeDigest, FileInCode
+from .scorers import Scorers
 
 Device = Literal["auto", "cpu", "cuda"]
 Priority = Annotated[int, Field(ge=-1000, le=1000)]
@@ -249,8 +250,8 @@ class Resources(Options):
 class EvaluationResources(Options):
     nodes: Literal[1] = 1
     """An evaluation runs on one node."""
-    processes_per_node: Literal[1] = 1
-    """An evaluation runs in one process."""
+    processes_per_node: Annotated[int, Field(ge=1, le=256)] = 1
+    """Processes that share its examples; each takes one GPU or CPU slot. The scores do not depend on it."""
     device: Device | None = None
     """Default: the run's."""
     priority: Priority | None = None
@@ -270,8 +271,8 @@ class Evaluation(Options):
     """The rules of the verdict. Default: with a baseline, no regression of the primary score or of `scores`."""
     entry: FileInCode | None = None
     """For a script: the file that scores a checkpoint, with `dalsegno.job.score`."""
-    scorers: Annotated[list[ImportPath], Field(max_length=20)] = Field([])
-    """For a method: functions, as `package.module:function`, from an example and the model's output to numbers."""
+    scorers: Scorers = Field([])
+    """For a method: scores of its outputs. Each is built in, or your own as `package.module:function`."""
     scores: Annotated[dict[Word, Literal["lowest", "highest"]], Field(max_length=100)] = Field({})
     """Which end is good, for scores of `entry` or `scorers`. A comparison with a baseline needs it."""
     code: CodeDigest | None = None

@@ -77,6 +77,7 @@ class Own:
         from dalsegno.training.checkpoints.folders import StoredModel
         from dalsegno.training.evaluation.job import evaluate
         from dalsegno.training.launch.standalone import FolderReporter
+        from dalsegno.training.parallel.world import World
 
         spec = resolved(self.spec, {"evaluation": evaluation | {"baseline": baseline and "c1"}})
         about = {"cache_dir": read_settings().cache_dir, "cache_gb": 1, "evaluation_code": evaluation_code}
@@ -86,7 +87,7 @@ class Own:
             theirs, earlier = StoredModel.open(baseline.final).manifest.spec, [baseline.out / "evaluation"]
             job.baseline = Baseline(folder=baseline.final, spec=theirs, code=baseline_code, earlier_results=earlier)
         results = self.folder / "results"
-        return evaluate(job, results, torch.device("cpu"), FolderReporter(spec, Workspace(results), 0))
+        return evaluate(job, results, World(torch.device("cpu")), FolderReporter(spec, Workspace(results), 0))
 
 
 def _train(document, out, code):

@@ -93,10 +93,9 @@ def set_up(folder, *layers, device="cpu"):
 
 def evaluate(results, spec, checkpoint, baseline=None, baseline_spec=None, earlier_results=()):
     """As an evaluation job does. `baseline` is a folder, of a model with the same spec unless another is given."""
-    import torch
-
     from dalsegno.training.evaluation import job
     from dalsegno.training.launch.standalone import FolderReporter
+    from dalsegno.training.parallel.world import World
 
     document = merge(spec.model_dump(mode="json"), {"evaluation": {"baseline": baseline and "c1"}})
     about = {"cache_dir": read_settings().cache_dir, "cache_gb": 1}
@@ -104,7 +103,7 @@ def evaluate(results, spec, checkpoint, baseline=None, baseline_spec=None, earli
     if baseline:
         theirs = (baseline_spec or spec).model_dump(mode="json")
         assignment.baseline = Baseline(folder=baseline, spec=theirs, earlier_results=list(earlier_results))
-    return job.evaluate(assignment, results, torch.device("cpu"), FolderReporter(spec, Workspace(results), 0))
+    return job.evaluate(assignment, results, World.join("cpu"), FolderReporter(spec, Workspace(results), 0))
 
 
 def on_ranks(count, function, *arguments):

@@ -35,6 +35,7 @@ from ..evaluation.evaluator import Evaluator
 from ..evaluation.scores import Results
 from ..launch.failures import describe
 from ..launch.standalone import FolderReporter, train_standalone
+from ..parallel.world import World
 from .diagnosis import likely_causes, observed_faults
 
 STEPS, EXAMPLES = 6, 8
@@ -209,7 +210,7 @@ def _evaluate(trial: _Trial, name: str) -> None:
         Files(None, settings.cache_dir, settings.cache_gb),
         FolderReporter(spec, Workspace(trial.folder), 0),
     )
-    evaluator = Evaluator(spec, trial.checkpoint("one"), files, torch.device("cpu"), reporter)
+    evaluator = Evaluator(spec, trial.checkpoint("one"), files, World(torch.device("cpu")), reporter)
     few = [Split(split.name, split.examples[:EXAMPLES]) for split in evaluator.pinned.validation]
     corpus = Corpus(evaluator.pinned.train, few, [])
     evaluator.close(evaluator.evaluate(corpus, trial.folder / name), corpus)

@@ -23,11 +23,13 @@ from ..engine.setup import configure_torch
 from ..identity import builtin_of, note_installed
 from ..monitoring.reporting import Reporter
 from ..own.specs import PlainSpec
-from ..parallel.world import pick_device
+from ..parallel.world import World, pick_device
 from .evaluator import Evaluator
+from .observations import Observation, summarise
 from .other_process import OtherProcessFailed, Pulse, call_under
 from .scorers import score_outputs
-from .scores import Report, Results, summarise
+from .scores import Report, Results
+from .sharing import Team
 
 # What makes a model. A baseline brings these, and takes all else, such as how data is cut, from the candidate.
 _MODELS_OWN = ("preset", "model", "objective", "emas", "init_from", "init_weights")
@@ -50,14 +52,18 @@ class Comparison:
         base = spec_class(builtin) if builtin else PlainSpec
         self._shared_data = set(base.model_fields["data"].annotation.model_fields)  # type: ignore[union-attr]
 
-    def baseline_results(self, folder: Path, of_scorers: Collection[str]) -> Results | str:
-        """Its results, or why there are none. `of_scorers` names the scores that the scorers give."""
-        if self._is_of_other_code():
-            return self._across_code(folder, of_scorers)
-        try:
-            return self._under_candidates_code(folder, with_scorers=bool(of_scorers))
-        except DataError as error:
-            return self._across_code(folder, of_scorers, str(error)) if of_scorers else str(error)
+    def baseline_results(self, folder: Path, of_scorers: Collection[str]) -> Results | str | None:
+        """Its results, or why there are none, for the first process. `of_scorers` names the scorers' scores."""
+        obstacle, world = None, self._candidate.world
+        if not self._is_of_other_code():
+            try:
+                with Team(world).together():
+                    return self._under_candidates_code(folder, world, with_scorers=bool(of_scorers))
+            except DataError as error:
+                obstacle = str(error)
+            if not of_scorers:
+                return obstacle
+        return None if world.rank else self._across_code(folder, of_scorers, obstacle)
 
     def _is_of_other_code(self) -> bool:
         ours, theirs = self._assignment, self._given
@@ -72,11 +78,11 @@ class Comparison:
     def _own_data(self, spec: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in spec["data"].items() if key not in self._shared_data}
 
-    def _under_candidates_code(self, folder: Path, with_scorers: bool) -> Results:
+    def _under_candidates_code(self, folder: Path, world: World, with_scorers: bool) -> Results:
         ours, theirs, method = self._assignment.spec, self._given.spec, self._candidate.method
         mixed = ours | {field: _taken(ours[field], theirs[field]) for field in self._brought}
         spec = restore(merge(mixed, {"evaluation": {"weights": theirs["evaluation"]["weights"]}}))
-        baseline = Evaluator(spec, self._given.folder, method.files, method.device, self._reporter)
+        baseline = Evaluator(spec, self._given.folder, method.files, world, self._reporter)
         if baseline.method.comparison_key() != method.comparison_key():
             raise DataError("it has another tokenizer or codec, or was scaled to other data, or scores other windows")
         corpus = Corpus(baseline.pinned.train, self._corpus.validation, [])
@@ -86,17 +92,24 @@ class Comparison:
         outputs = self._scratch / "baseline-outputs" if with_scorers else None
         report = baseline.evaluate(corpus, folder, outputs)
         if outputs:
-            report.extend(score_outputs(self._spec, outputs, self._assignment, self._reporter.pulse))
-        shutil.rmtree(folder / "samples")
+            report.extend(self._score(outputs, baseline.team))
+        if not world.rank:
+            shutil.rmtree(folder / "samples")
         return baseline.close(report, corpus)
 
-    def _across_code(self, folder: Path, of_scorers: Collection[str], obstacle: str | None = None) -> Results | str:
+    def _score(self, outputs: Path, team: Team) -> dict[str, list[Observation]]:
+        device = self._candidate.world.device
+        return score_outputs(self._spec, outputs, self._assignment, device, team, self._reporter.pulse)
+
+    def _across_code(self, folder: Path, of_scorers: Collection[str], obstacle: str | None) -> Results | str:
         """A method's score counts if both codes give the baseline the same. A scorer's needs only its own code."""
         compared = {rule.score for rule in self._spec.gate_rules() if rule.comparisons}
         of_method, under_ours = compared - set(of_scorers), None
         if of_method and not obstacle:
             try:
-                under_ours = self._under_candidates_code(folder, with_scorers=False)
+                under_ours = self._under_candidates_code(
+                    folder, World(self._candidate.world.device), with_scorers=False
+                )
             except (StoreUnavailable, MemoryError):
                 raise
             except Exception as error:  # whatever one's code makes of another's weights
@@ -117,7 +130,7 @@ class Comparison:
         if under_ours:
             results.scores, results.observations = under_ours.scores, under_ours.observations
         if outputs:
-            for score, found in score_outputs(self._spec, outputs, self._assignment, self._reporter.pulse).items():
+            for score, found in self._score(outputs, Team()).items():
                 results.scores[score], results.observations[score] = summarise(found), found
         return results
 
@@ -149,7 +162,7 @@ def score_baseline(pulse: Pulse, given: dict[str, Any], index: str, folder: str,
     spec, device = restore(assignment.spec), pick_device(assignment.device)
     note_installed(assignment.code)
     configure_torch(spec.train, device)
-    baseline = Evaluator(spec, assignment.baseline.folder, Files.of(assignment), device, _Pulsing(pulse))
+    baseline = Evaluator(spec, assignment.baseline.folder, Files.of(assignment), World(device), _Pulsing(pulse))
     corpus = Corpus(baseline.pinned.train, baseline.prepared_anew(Corpus.read(Path(index)).validation), [])
     if not corpus.validation:
         raise DataError("it can use none of the candidate's examples")

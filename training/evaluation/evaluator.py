@@ -24,15 +24,17 @@ from ..monitoring.reporting import Reporter
 from ..parallel.building import materialize, seed_torch
 from ..parallel.world import World
 from .scores import Report, Results
+from .sharing import Team
 
 
 class Evaluator:
     """A model in a folder, in our format or the makers'."""
 
-    def __init__(self, spec: RunSpec, folder: Path, files: Files, device: torch.device, reporter: Reporter) -> None:
-        opened = open_folder(spec, folder, spec.evaluation.weights, files, device)
+    def __init__(self, spec: RunSpec, folder: Path, files: Files, world: World, reporter: Reporter) -> None:
+        opened = open_folder(spec, folder, spec.evaluation.weights, files, world.device)
         self.method, self._weights, self._reporter = opened.method, opened.weights, reporter
-        self.preparation = Preparation(self.method, World(device), reporter)
+        self.world, self.team = world, Team(world)
+        self.preparation = Preparation(self.method, world, reporter)
         # An export or a release does not say what it was trained on.
         index = self.method.assets / INDEX
         self.pinned = Corpus.read(index) if index.exists() else Corpus([], [], [])
@@ -74,10 +76,11 @@ class Evaluator:
         """`outputs` is a file for what the scorers need."""
         method = self.method
         model = materialize(method, self._weights).eval()
-        report = Report(results, self._reporter.pulse, outputs)
+        report = Report(results, self._reporter.pulse, outputs, self.team)
         seed_torch(0, method.device)
         with torch.no_grad():
             method.evaluate(model, corpus, report)
+        report.join()
         method.prepared.flush()
         return report
 

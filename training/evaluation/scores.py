@@ -1,24 +1,26 @@
-"""What an evaluation collects: scores by example, their intervals, and samples."""
+"""What an evaluation collects: scores by example, outputs for the scorers, and samples."""
 
 from __future__ import annotations
 
 import json
-import math
 import pickle
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from heapq import merge
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from tempfile import TemporaryDirectory
+from typing import Any
 
-import numpy as np
 from pydantic import AliasChoices, BaseModel, Field
 
 from dalsegno.wire.journal import EXAMPLES, SUMMARY, SampleFile, ScoreValue
 
-from ..seeds import generator
+from .jackknife import Statistic, pseudo_values
+from .observations import Observation, summarise
+from .sharing import Team, Turn
 
-RESAMPLES, AT_ONCE = 4000, 200
 MOST_OWN_SCORES, SCORE_NAME = 100, re.compile(r"\w[\w.\-]{0,99}")  # of those that users name
 MEDIA_TYPES = {
     ".wav": "audio/wav",
@@ -28,38 +30,6 @@ MEDIA_TYPES = {
     ".webm": "video/webm",
     ".txt": "text/plain",
 }
-
-
-class Observation(NamedTuple):
-    example: str
-    file: str
-    value: float
-    weight: float
-
-
-def totals_by_file(observations: list[Observation]) -> np.ndarray:  # -> [files, (weighted sum, weight)]
-    by_file: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(2))
-    for one in observations:
-        by_file[one.file] += (one.value * one.weight, one.weight)
-    return np.array([by_file[file] for file in sorted(by_file)])
-
-
-def resampled_means(totals: np.ndarray) -> np.ndarray:  # [..., files, 2] -> [..., resamples]
-    """Whole files are drawn, since the crops of one are correlated."""
-    rng, files = generator("bootstrap"), totals.shape[-2]
-    draws = (rng.integers(files, size=(AT_ONCE, files)) for _ in range(RESAMPLES // AT_ONCE))
-    sums = np.concatenate([totals[..., drawn, :].sum(-2) for drawn in draws], -2)
-    return sums[..., 0] / sums[..., 1]
-
-
-def summarise(observations: list[Observation]) -> ScoreValue:
-    """The weighted mean and its 95% interval."""
-    totals = totals_by_file(observations)
-    value = float(totals[:, 0].sum() / totals[:, 1].sum())
-    if len(totals) < 2 or not math.isfinite(value):
-        return ScoreValue(value=value, low=None, high=None, n=len(observations))
-    low, high = np.quantile(resampled_means(totals), [0.025, 0.975])
-    return ScoreValue(value=value, low=min(low, value), high=max(high, value), n=len(observations))
 
 
 class Results(BaseModel):
@@ -108,31 +78,73 @@ class Gallery:
 
 
 class Report(Gallery):
-    def __init__(self, folder: Path, pulse: Callable[[], None] = lambda: None, outputs: Path | None = None) -> None:
+    """With several processes each has one. What they add in `share` or `map` is joined, and the rest is the first's."""
+
+    def __init__(
+        self,
+        folder: Path,
+        pulse: Callable[[], None] = lambda: None,
+        outputs: Path | None = None,
+        team: Team | None = None,
+    ) -> None:
         super().__init__(folder / "samples", pulse)
         self.wants_outputs = outputs is not None
-        self._folder, self._outputs = folder, outputs
+        self._folder, self._outputs, self._team = folder, outputs, team or Team()
+        self.share, self.map = self._team.share, self._team.map
         self._observations: dict[str, list[Observation]] = defaultdict(list)
         self._statistics: dict[str, ScoreValue] = {}
+        self._added: list[tuple[Turn, tuple[str, Observation] | SampleFile]] = []  # until the processes join
+        self._unwanted = TemporaryDirectory(prefix="dalsegno-") if self._team.rank else None
+
+    def sample(self, name: str, caption: str | None = None) -> Path:
+        path = super().sample(name, caption)
+        self._keep(self.samples[-1])
+        return Path(self._unwanted.name, name) if self._unwanted and not self._team.turn else path
 
     def add(self, score: str, value: float, *, example: str, file: str, weight: float = 1.0) -> None:
         """One example's value. A score for part of the data is named `score/part`."""
         if weight > 0:
-            self._observations[score].append(Observation(example, file, float(value), float(weight)))
+            self._observe(score, Observation(example, file, float(value), float(weight)))
         self.pulse()
+
+    def add_set_statistic(
+        self, score: str, statistic: Statistic, *, examples: Sequence[str], files: Sequence[str]
+    ) -> None:
+        """A score that is no mean over examples, with an interval. `statistic` is called up to 51 times."""
+        for one in pseudo_values(statistic, examples, files, self.pulse) if self._team.turn else ():
+            self._observe(score, one)
+
+    def add_statistic(self, score: str, value: float, *, n: int) -> None:
+        """A bare value, with no interval. Not inside shared work."""
+        self._statistics[score] = ScoreValue(value=float(value), low=None, high=None, n=n)
 
     def add_output(self, example: Any, output: Any, *, name: str, file: str) -> None:
         """For the scorers, in plain values. They go to disk, since the scorers may run in another process."""
-        if self._outputs:
-            with self._outputs.open("ab") as stream:
-                pickle.dump((name, file, example, output), stream)
+        if self._outputs and (turn := self._team.turn):
+            with self._part(self._team.rank).open("ab") as stream:
+                pickle.dump((turn, pickle.dumps((name, file, example, output))), stream)
+
+    def join(self) -> None:
+        """After the method's work: every process then has all that was added, in the order of one process alone."""
+        added = merge(*self._team.gather(self._added), key=itemgetter(0))
+        if self._team.size > 1:
+            self.samples, self._observations = [], defaultdict(list)
+            for _, one in added:
+                if isinstance(one, SampleFile):
+                    self.samples.append(one)
+                else:
+                    self._observations[one[0]].append(one[1])
+        if self._unwanted:
+            self._unwanted.cleanup()
+        elif self._outputs and (parts := [*filter(Path.exists, map(self._part, range(self._team.size)))]):
+            with self._outputs.open("wb") as stream:
+                stream.writelines(content for _, content in merge(*map(read_outputs, parts), key=itemgetter(0)))
+            for part in parts:
+                part.unlink()
+        self._team.gather(None)
 
     def extend(self, observations: Mapping[str, list[Observation]]) -> None:
         self._observations.update(observations)
-
-    def add_statistic(self, score: str, value: float, *, n: int) -> None:
-        """A score of the whole set, which is no mean over examples."""
-        self._statistics[score] = ScoreValue(value=float(value), low=None, high=None, n=n)
 
     def close(self, cache_key: str = "", source_files: int = 0, code_key: str = "") -> Results:
         """Each score is followed by its parts."""
@@ -149,11 +161,24 @@ class Report(Gallery):
             samples=self.samples,
             observations=self._observations,
         )
-        scored.write(self._folder)
+        if not self._team.rank:
+            scored.write(self._folder)
         return scored
 
+    def _observe(self, score: str, observation: Observation) -> None:
+        self._observations[score].append(observation)
+        self._keep((score, observation))
 
-def read_outputs(path: Path) -> Iterator[tuple[str, str, Any, Any]]:
+    def _keep(self, added: tuple[str, Observation] | SampleFile) -> None:
+        if self._team.size > 1 and (turn := self._team.turn):
+            self._added.append((turn, added))
+
+    def _part(self, rank: int) -> Path:
+        assert self._outputs
+        return self._outputs.with_suffix(f".{rank}")
+
+
+def read_outputs(path: Path) -> Iterator[Any]:
     """What `add_output` was given in this very job; no stored file is ever unpickled."""
     with path.open("rb") as stream:
         while stream.peek(1):

@@ -11,7 +11,8 @@ from dalsegno.spec import RunSpec
 from dalsegno.spec.gate import COMPARISONS, FEWEST_FILES, RuleKind
 from dalsegno.wire.journal import Check, ScoreValue
 
-from .scores import Results, resampled_means, totals_by_file
+from .observations import resampled_means, totals_by_file
+from .scores import Results
 
 # Of failing a model that is as good as its baseline, over all `max_regression` rules, and of passing it on one of
 # `min_improvement`: one side of a 95% interval.
@@ -75,8 +76,8 @@ def _compare(
     if reason := baseline.incomparable.get(check.score):
         raise _Undecided(f"the baseline cannot be compared: {reason}")
     check.baseline = _value(baseline, check.score, "the baseline")
-    if check.score not in scored.observations:
-        raise _Undecided("it is a statistic of the whole set, so it has no interval; use min or max")
+    if check.score not in scored.observations or check.score not in baseline.observations:
+        raise _Undecided("it is a bare value of the whole set, with no interval; use min or max")
     ours, theirs = scored.observations[check.score], baseline.observations[check.score]
     if sorted((one.file, one.example) for one in ours) != sorted((one.file, one.example) for one in theirs):
         raise _Undecided("the baseline cannot be compared: it cuts the data into other examples")

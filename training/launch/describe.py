@@ -12,9 +12,11 @@ from dalsegno.code.tracebacks import in_users_terms
 from dalsegno.documents import storable
 from dalsegno.errors import DalSegnoError, Problem, SpecError
 from dalsegno.spec import Origin, Parent, Resolved, RunSpec, resolve, resolve_fork, restore
+from dalsegno.spec.codecs import own_codec
 from dalsegno.spec.descriptor import describe
 from dalsegno.spec.own_code import SCRIPT
 from dalsegno.spec.registry import import_own, method_class, trust
+from dalsegno.spec.scorers import functions
 from dalsegno.wire.describing import Answer, DescriberTask, Question, Resolution, files_in
 
 
@@ -50,7 +52,11 @@ def _answer(task: DescriberTask) -> Answer:
             method_class(spec.method)
         document, descriptor = spec.model_dump(mode="json"), describe(spec).model_dump(mode="json")
         answer.resolution = Resolution(spec=document, warnings=list(map(str, warnings)), descriptor=descriptor)
-    for number, scorer in enumerate(document["evaluation"]["scorers"] if task.holds_scoring else ()):
+    if task.holds_training and (named := own_codec(document)):
+        from ..codecs.opening import check_class
+
+        check_class(import_own(*named), *named)
+    for number, scorer in functions(document["evaluation"]["scorers"] if task.holds_scoring else ()).items():
         if not callable(import_own(scorer, field := f"evaluation.scorers.{number}")):
             raise SpecError(Problem(field, f"'{scorer}' is not a function"))
     return answer

@@ -58,7 +58,8 @@ def main(workspace: Workspace) -> int:
                 reporter = Tracked(journal, assignment) if rank == 0 else journal
                 Loop(set_up(assignment, workspace, world, reporter), world, reporter, stop_requested).run()
             case "evaluation":
-                journal.write(evaluate(assignment, workspace.evaluation, world.device, journal))
+                if evaluated := evaluate(assignment, workspace.evaluation, world, journal):
+                    journal.write(evaluated)
                 journal.write(Finished(complete=True))
             case "preparation":
                 prepare_ahead(assignment, workspace, world, journal, stop_requested)

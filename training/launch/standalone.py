@@ -145,7 +145,7 @@ def train_standalone(
     best = reporter.best_checkpoint() if spec.train.early_stop else None
     assignment.checkpoint = best or max(whole_checkpoints(workspace).items())[1]
     with while_evaluating or nullcontext():
-        return complete, evaluate(assignment, workspace.evaluation, world.device, reporter)
+        return complete, evaluate(assignment, workspace.evaluation, World(world.device), reporter)
 
 
 def _resume_point(spec: RunSpec, workspace: Workspace) -> Path | None:

@@ -1,6 +1,6 @@
 import numpy as np
 
-from dalsegno.training.evaluation.scores import Observation, summarise
+from dalsegno.training.evaluation.observations import Observation, summarise
 
 
 def test_the_interval_resamples_files_so_more_crops_of_each_do_not_narrow_it():

@@ -5,7 +5,8 @@ import pytest
 
 from dalsegno.documents import merge
 from dalsegno.spec import resolve
-from dalsegno.training.evaluation.scores import Observation, Results
+from dalsegno.training.evaluation.observations import Observation
+from dalsegno.training.evaluation.scores import Results
 from dalsegno.training.evaluation.verdict import judge
 from dalsegno.wire.journal import ScoreValue, verdict_of
 from support.cluster import QUICK

@@ -251,9 +251,7 @@ def _model_problems(model: Model) -> Iterator[Problem]:
         if codec.name:
             yield Problem("model.codec.name", "names an autoencoder; say of which kind, in model.codec.kind")
     if is_own_codec(codec.kind) and codec.subfolder:
-        yield Problem(
-            "model.codec.subfolder", "your own codec gets only model.codec.name; give the whole path there"
-        )
+        yield Problem("model.codec.subfolder", "your own codec gets only model.codec.name; give the whole path there")
     if (codec.components or 0) > codec.channels:
         yield Problem("model.codec.components", f"the codec has only {codec.channels} channels")
     if codec.components and codec.scale:
