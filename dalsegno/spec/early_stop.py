@@ -1,4 +1,4 @@
-"""When a run has stopped improving."""
+"""What goes by a run's validations: when it has stopped improving, and which of its checkpoints is the best."""
 
 from __future__ import annotations
 
@@ -47,16 +47,38 @@ def after_validation(plateau: Plateau, spec: RunSpec, step: int, value: float) -
     )
 
 
+def is_never_measured(metric: str | None, spec: RunSpec) -> bool:
+    return spec.train.validate_every is None and (metric or "").startswith("val/")
+
+
+def _own_best_by(spec: RunSpec) -> str | None:
+    """`checkpoint.best_by`, unless it is merely the preset's."""
+    best_by = spec.checkpoint.best_by
+    return None if best_by == spec.presets[spec.preset].get("checkpoint", {}).get("best_by") else best_by
+
+
+def ranked_by(spec: RunSpec) -> str:
+    """What `checkpoint.best_by` comes to. A preset's validation metric gives way where there is no validation."""
+    best_by = spec.checkpoint.best_by
+    if spec.train.early_stop:
+        return spec.train.early_stop.metric
+    if is_never_measured(best_by, spec) and not _own_best_by(spec):
+        return spec.primary_score
+    return best_by or spec.primary_score
+
+
 def early_stop_problems(spec: RunSpec) -> Iterator[Problem]:
     if (options := spec.train.early_stop) is None:
+        if is_never_measured(best_by := _own_best_by(spec), spec) and best_by != spec.primary_score:
+            advice = f"give a score, such as {spec.primary_score}"
+            yield Problem("checkpoint.best_by", f"train.validate_every is null, so there is no {best_by}; {advice}")
         return
+    if spec.train.validate_every is None:
+        yield Problem("train.early_stop", "it goes by validations, and train.validate_every is null; remove one")
     if not options.metric.startswith("val/"):
         advice = "give a validation metric, such as val/loss"
         yield Problem("train.early_stop.metric", f"the trainer cannot go by '{options.metric}'; {advice}")
-    best_by = spec.checkpoint.best_by
-    if best_by not in (None, options.metric) and best_by != spec.presets[spec.preset].get("checkpoint", {}).get(
-        "best_by"
-    ):
+    if _own_best_by(spec) not in (None, options.metric):
         yield Problem("checkpoint.best_by", f"train.early_stop ranks checkpoints by {options.metric}; leave this out")
     if options.metric == "val/loss" and spec.checkpoint.best_is == "highest":
         yield Problem("checkpoint.best_is", "train.early_stop would end the run for a falling val/loss; leave this out")
@@ -68,7 +90,7 @@ def early_stop_problems(spec: RunSpec) -> Iterator[Problem]:
 
 def early_stop_warnings(spec: RunSpec) -> Iterator[Problem]:
     train = spec.train
-    if train.early_stop and train.steps:
+    if train.early_stop and train.steps and train.validate_every:
         waits = spec.optimizer.warmup_steps // train.validate_every + train.early_stop.patience
         if waits * train.validate_every >= train.steps:
             yield Problem(

@@ -123,7 +123,7 @@ class Loop:
     def _validate_and_render(self, is_last: bool) -> bool:
         """Returns whether to go on. It follows the save and a resume repeats it, so a fault in it loses neither."""
         step, sample_every, stop = self._progress.step, self._spec.samples.every_steps, False
-        if is_last or step % self._spec.train.validate_every == 0:
+        if (every := self._spec.train.validate_every) and (is_last or step % every == 0):
             with self._times.aside():
                 metrics = self._training.stepper.validate(self._reporter.pulse)
             self._tell(Measured(step=step, values=metrics))

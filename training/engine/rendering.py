@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import traceback
+from itertools import chain
 
 import torch
 
@@ -12,7 +13,7 @@ from dalsegno.spec.registry import trusted_folders
 from dalsegno.wire.journal import Noted, Rendered
 
 from ..evaluation.scores import Gallery
-from ..monitoring.reporting import Reporter
+from ..monitoring.reporting import Reporter, Shown
 from ..parallel.building import build_around, seed_torch
 from ..parallel.replica import NotGathered
 from ..parallel.world import World
@@ -31,13 +32,15 @@ def render(training: Training, world: World, reporter: Reporter) -> None:
         if world.rank == 0:
             reporter.write(Noted(message=storable(f"step {step}: no samples were rendered: {error}")))
         return
+    shown: list[Shown] = []
     if numbers:
-        gallery = Gallery(training.workspace.samples(step), reporter.pulse)
+        gallery = Gallery(folder := training.workspace.samples(step), reporter.pulse)
         try:
             model = build_around(method, weights)
             seed_torch(0, method.device)
             with torch.no_grad():
                 method.render(model.eval(), training.corpus, gallery, numbers)
+            shown = [Shown.read(folder, one) for one in gallery.samples if method.spec.trackers]
         except Exception as error:  # such as running out of memory; samples are not worth a run
             traceback.print_exc()
             theirs, their_frames = in_users_terms(error, trusted_folders())
@@ -45,4 +48,4 @@ def render(training: Training, world: World, reporter: Reporter) -> None:
             reporter.write(Noted(message=storable(f"step {step}: rank {world.rank} rendered no samples: {why}")))
         else:
             reporter.write(Rendered(step=step, samples=gallery.samples))
-    world.barrier()
+    reporter.show(step, chain.from_iterable(world.gather(shown)))

@@ -6,8 +6,25 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
 
-from dalsegno.wire.journal import Record, Workspace
+from dalsegno.wire.journal import Record, SampleFile, Workspace
+
+LARGEST_SHOWN = 32 << 20  # bytes of a sample that goes to trackers
+
+
+class Shown(NamedTuple):
+    """A sample for the trackers. It is held in memory, since the worker removes its file as soon as that is stored."""
+
+    about: SampleFile
+    content: bytes | None  # None if it is too large
+
+    @classmethod
+    def read(cls, folder: Path, about: SampleFile) -> Shown:
+        path = folder / about.name
+        return cls(about, path.read_bytes() if path.stat().st_size <= LARGEST_SHOWN else None)
 
 
 class Reporter(ABC):
@@ -17,6 +34,9 @@ class Reporter(ABC):
 
     def pulse(self) -> None:  # noqa: B027 - only a supervised rank has anyone to reassure
         """Show that this rank is making progress."""
+
+    def show(self, step: int, samples: Iterable[Shown]) -> None:  # noqa: B027 - only rank 0 has trackers
+        """Hand samples to the spec's trackers."""
 
     def is_backlogged(self) -> bool:
         """Whether so many checkpoints await publishing that another would only fill the disk."""

@@ -1,4 +1,4 @@
-"""Mirrors a run's metrics to TensorBoard or Weights & Biases.
+"""Mirrors a run's metrics and samples to TensorBoard or Weights & Biases.
 
 Each tracker runs in a process of its own and is fed through a bounded queue. So whatever it does, be that
 to raise, hang or change torch's settings, the run goes on unharmed.
@@ -13,14 +13,17 @@ import re
 import subprocess
 import sys
 import threading
+from base64 import b64decode, b64encode
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from dalsegno.wire.journal import Assignment, Finished, Measured, Noted, Record, Started
+from dalsegno.wire.journal import Assignment, Finished, Measured, Noted, Record, SampleFile, Started
 
-from .reporting import Reporter
+from .reporting import LARGEST_SHOWN, Reporter, Shown
 
 BACKLOG, CLOSING_SECONDS = 10_000, 30
+BACKLOG_BYTES = 256 << 20  # beyond which a tracker gets no more samples
 # With these, Accelerate would try to join the ranks.
 _LAUNCHERS = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
@@ -45,6 +48,10 @@ class _Mirror:
         with suppress(queue.Full):
             self._lines.put_nowait(line)
 
+    def has_room(self, line: str) -> bool:
+        with self._lines.mutex:
+            return sum(len(one or "") for one in self._lines.queue) + len(line) <= BACKLOG_BYTES
+
     def close(self) -> None:
         self.send(None)
         for _ in range(CLOSING_SECONDS):
@@ -62,11 +69,12 @@ class _Mirror:
 
 
 class Tracked(Reporter):
-    """For rank 0: hands everything on, and the metrics to the spec's trackers as well."""
+    """For rank 0: hands everything on, and the metrics and samples to the spec's trackers as well."""
 
     def __init__(self, reporter: Reporter, assignment: Assignment) -> None:
         self._reporter, self._assignment = reporter, assignment
         self._mirrors: list[_Mirror] = []
+        self._told: set[str] = set()
 
     def pulse(self) -> None:
         self._reporter.pulse()
@@ -92,12 +100,31 @@ class Tracked(Reporter):
             ]
         elif isinstance(record, Measured):
             for mirror in self._mirrors:
-                mirror.send(json.dumps([record.step, record.values]))
+                mirror.send(json.dumps({"step": record.step, "values": record.values}))
+
+    def show(self, step: int, samples: Iterable[Shown]) -> None:
+        for about, content in samples if self._mirrors else ():
+            if content is None:
+                self._tell_once(f"samples of more than {LARGEST_SHOWN >> 20} MB are not sent to trackers")
+                continue
+            line = json.dumps({"step": step, "sample": about.model_dump(), "content": b64encode(content).decode()})
+            for mirror in self._mirrors:
+                if mirror.has_room(line):
+                    mirror.send(line)
+                else:
+                    self._tell_once("a tracker has fallen behind, and gets no samples until it catches up")
+
+    def _tell_once(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            self._reporter.write(Noted(message=message))
 
 
 def main(name: str) -> None:
     from accelerate import PartialState
     from accelerate.tracking import TensorBoardTracker, WandBTracker
+
+    from .tracker_samples import to_tensorboard, to_wandb
 
     PartialState(cpu=True)
     setup = json.loads(next(sys.stdin))
@@ -111,8 +138,16 @@ def main(name: str) -> None:
         about = {"name": spec["name"], "tags": sorted(tags), "config": spec}
         tracker = WandBTracker(project, id=setup["id"], resume="allow", dir=folder, **about)
     tracker.start()
-    for step, values in map(json.loads, sys.stdin):
-        tracker.log(values, step=step)
+    show = to_tensorboard if name == "tensorboard" else to_wandb
+    for told in map(json.loads, sys.stdin):
+        if "values" in told:
+            tracker.log(told["values"], step=told["step"])
+            continue
+        sample = SampleFile(**told["sample"])
+        try:
+            show(tracker.tracker, told["step"], sample, b64decode(told["content"]))
+        except Exception as error:  # a script's sample may hold anything, and is not worth the metrics
+            print(f"{name} cannot show the sample {sample.name}: {error}", flush=True)
     tracker.finish()
 
 

@@ -11,7 +11,7 @@ from dalsegno.job.stop_agreement import StopAgreement
 from dalsegno.spec.script import Spec
 from dalsegno.wire.journal import Noted, Rendered, Workspace
 
-from ..monitoring.reporting import Reporter
+from ..monitoring.reporting import Reporter, Shown
 from .calls import Calls, sample_file
 from .parts import Parts
 from .peers import Peers
@@ -93,7 +93,9 @@ class TrainingCalls(Calls):
         if self.uploads_samples:
             self._samples[target] = Path(copy).stat().st_size
         Path(copy).replace(target)
-        self._reporter.write(Rendered(step=step, samples=[sample_file(name, caption)]))
+        samples = [sample_file(name, caption)]
+        self._reporter.show(step, (Shown.read(target.parent, one) for one in samples))
+        self._reporter.write(Rendered(step=step, samples=samples))
 
     def _tell(self, message: str) -> None:
         if message not in self._told:

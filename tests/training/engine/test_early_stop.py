@@ -5,12 +5,12 @@ import shutil
 import pytest
 
 from dalsegno.documents import merge
-from dalsegno.errors import DalSegnoError
+from dalsegno.errors import DalSegnoError, SpecError
 from dalsegno.training.engine.step import Stepper
 from dalsegno.training.launch import standalone
 from dalsegno.wire.journal import Finished
 from support.cluster import QUICK
-from support.training import train
+from support.training import resolved, train
 
 LOSSES = {0: 5.0, 2: 4.0, 4: 3.0, 6: 3.5, 8: 3.2, 10: 1.0, 12: 2.0, 14: 2.0}
 
@@ -74,3 +74,18 @@ def test_an_unknown_metric_fails_before_the_first_step(spec, tmp_path, validated
     with pytest.raises(DalSegnoError, match=r"train\.early_stop\.metric: no such metric; did you mean 'val/loss'"):
         train(tmp_path, spec, {"train": {"early_stop": {"metric": "val/los"}}})
     assert validated == [0]
+
+
+def test_without_validation_a_run_keeps_its_curve_and_is_still_evaluated(spec, tmp_path, validated):
+    brief = {"train": {"steps": 2, "early_stop": None}}
+    off = train(tmp_path / "off", spec, brief, {"train": {"validate_every": None}, "evaluation": {"when": "final"}})
+    assert (validated, off.series("val/loss"), "retrieval" in off.scores) == ([], {}, True)
+    assert off.series("train/loss") == train(tmp_path / "on", spec, brief).series("train/loss")
+
+
+def test_what_goes_by_validations_is_refused_without_them(spec):
+    off = {"train": {"validate_every": None}}
+    with pytest.raises(SpecError, match=r"train\.early_stop: it goes by validations"):
+        resolved(spec, off)
+    with pytest.raises(SpecError, match=r"checkpoint\.best_by: .* no val/loss; give a score, such as retrieval"):
+        resolved(spec, off, {"train": {"early_stop": None}, "checkpoint": {"best_by": "val/loss"}})
