@@ -236,7 +236,7 @@ class Saved(Stamped):
 
 
 class ScoreValue(BaseModel):
-    """A mean with its 95% interval; a statistic of the whole set has none."""
+    """A score with its 95% interval. It has none if it rests on one file."""
 
     value: Number
     low: Number | None
@@ -283,6 +283,7 @@ class SampleFile(BaseModel):
     name: str
     media_type: str
     caption: str | None = None
+    prompt: str | None = None  # the text that it was made from
 
 
 class Evaluated(Stamped):

@@ -70,9 +70,10 @@ class Gallery:
         self._shelf = folder
         folder.mkdir(parents=True, exist_ok=True)
 
-    def sample(self, name: str, caption: str | None = None) -> Path:
-        """Where to write a sample. Its suffix gives its media type."""
-        self.samples.append(SampleFile(name=name, media_type=MEDIA_TYPES[Path(name).suffix], caption=caption))
+    def sample(self, name: str, caption: str | None = None, prompt: str | None = None) -> Path:
+        """Where to write a sample. Its suffix gives its media type, and `prompt` is the text that it was made from."""
+        media_type = MEDIA_TYPES[Path(name).suffix]
+        self.samples.append(SampleFile(name=name, media_type=media_type, caption=caption, prompt=prompt))
         self.pulse()
         return self._shelf / name
 
@@ -96,8 +97,8 @@ class Report(Gallery):
         self._added: list[tuple[Turn, tuple[str, Observation] | SampleFile]] = []  # until the processes join
         self._unwanted = TemporaryDirectory(prefix="dalsegno-") if self._team.rank else None
 
-    def sample(self, name: str, caption: str | None = None) -> Path:
-        path = super().sample(name, caption)
+    def sample(self, name: str, caption: str | None = None, prompt: str | None = None) -> Path:
+        path = super().sample(name, caption, prompt)
         self._keep(self.samples[-1])
         return Path(self._unwanted.name, name) if self._unwanted and not self._team.turn else path
 
