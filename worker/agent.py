@@ -24,7 +24,7 @@ from dalsegno.storage.store import StoreUnavailable
 from dalsegno.wire import protocol
 from dalsegno.wire.broker import is_embedded
 
-from . import devices, path_checks
+from . import devices, encoder_checks, path_checks
 from .addresses import LOOPBACK, own_address
 from .attempt.kept import KeptFiles
 from .attempt.supervisor import Host, Supervisor
@@ -215,6 +215,7 @@ class Agent:
         def check() -> None:
             request = protocol.CheckRequest.model_validate_json(self._link.send(f"checks/{job_id}/claim"))
             problems, origin = path_checks.check(request.locations, self._host.settings.data_roots)
+            problems = problems or encoder_checks.check(request.encoders)
             found: dict[str, Any] = {"problems": problems, "origin": origin}
             if request.own and not problems:
                 request.own.question.origin = request.own.question.origin or origin

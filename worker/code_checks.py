@@ -15,11 +15,12 @@ from dalsegno.code.installed import InstalledCode
 from dalsegno.documents import storable
 from dalsegno.errors import DalSegnoError
 from dalsegno.schemas import FieldMessage
+from dalsegno.spec.descriptor import reopen
 from dalsegno.storage.store import StoreUnavailable, open_store
 from dalsegno.wire.describing import Answer, DescriberTask, Question, files_in
 from dalsegno.wire.protocol import CodeCheck, StoredCode
 
-from . import path_checks
+from . import encoder_checks, path_checks
 from .attempt.supervisor import Host
 from .launch.installing import Installation, installed
 from .launch.programs import DESCRIBER, Program
@@ -47,6 +48,9 @@ class CodeChecker:
             if resolution := answer.resolution:
                 question, found["resolution"] = Question(document=resolution.spec, is_resolved=True), resolution
                 found["problems"], _ = path_checks.check(resolution.descriptor["paths"], self._host.settings.data_roots)
+                spec = reopen(resolution.spec, resolution.descriptor)
+                if not found["problems"] and spec.evaluation.when != "never":
+                    found["problems"] = encoder_checks.check(spec.encoders_to_look_for())
         return found
 
     def build(self, stored: StoredCode) -> str | None:

@@ -17,6 +17,7 @@ from dalsegno.spec import RunSpec
 from dalsegno.spec.descriptor import needs_its_code, reopen
 from dalsegno.spec.gate import empty_keys
 from dalsegno.spec.own_code import SCRIPT
+from dalsegno.spec.scorers import functions
 from dalsegno.storage.pins import pinned_like
 from dalsegno.wire.journal import Check, Verdict, verdict_of
 
@@ -59,12 +60,13 @@ def request(session: Session, body: NewEvaluation, roots: Sequence[str] | None, 
         "warnings": warnings,
     }
     columns["project"] = body.project
-    return _enqueue(session, subject, spec, checked=body.data is None and not chooses_code(body), **columns)
+    has_doubts = body.data is not None or chooses_code(body) or spec.encoders()
+    return _enqueue(session, subject, spec, checked=not has_doubts, **columns)
 
 
 def renew(session: Session, job: Job, roots: Sequence[str] | None) -> None:
     """Check again one that has waited. A baseline that it had at submission stays the one that it was then."""
-    request = pinned_like(job.request, {"data": job.spec["evaluation"].get("data")})
+    request = pinned_like(job.request, {field: job.spec["evaluation"].get(field) for field in ("data", "scorers")})
     body = NewEvaluation.model_validate(request | {"checkpoint": job.checkpoint_id})
     body.baseline = body.baseline and job.baseline_id
     for column, value in _columns(*_check(session, body, roots)).items():
@@ -74,12 +76,17 @@ def renew(session: Session, job: Job, roots: Sequence[str] | None) -> None:
 def _check(session: Session, body: NewEvaluation, roots: Sequence[str] | None) -> tuple[_Subject, RunSpec]:
     subject = _Subject.named(session, "checkpoint", body.checkpoint)
     changes = body.model_dump(exclude={"checkpoint", "project"}, exclude_none=True)
+    if (processes := changes.pop("processes", None)) is not None:
+        changes["resources"] = {"processes_per_node": processes}
+    stored = subject.spec
+    if body.scorers and not functions(body.scorers):  # the run's own go, and with them what was for those
+        stored = stored | {"evaluation": stored["evaluation"] | {"code": None, "scores": {}}}
     if subject.run_id is None and body.data is None:
         raise SpecError(Problem("data", "a registered model has no held-out data; say what to evaluate it on"))
     if subject.run_id is None or body.baseline or body.gate is not None:  # then nothing of the run's own gate applies
         changes = {"baseline": None, "gate": []} | changes
     try:
-        spec = reopen(merge(subject.spec, {"evaluation": changes}), subject.descriptor)
+        spec = reopen(merge(stored, {"evaluation": changes}), subject.descriptor)
         if spec.method == SCRIPT and not spec.evaluation.entry:
             raise SpecError(Problem("entry", "this run names no file that scores a checkpoint; give one"))
         is_known = subject.descriptor or not needs_its_code(subject.spec)  # or else its scores and EMAs are not yet
@@ -94,13 +101,13 @@ def _check(session: Session, body: NewEvaluation, roots: Sequence[str] | None) -
 
 def chooses_code(body: NewEvaluation) -> bool:
     """Otherwise it runs only what the checkpoint's submitter was allowed to."""
-    return bool(body.code or body.scorers or body.entry)
+    return bool(body.code or functions(body.scorers or []) or body.entry)
 
 
 def as_requested(body: NewEvaluation) -> dict[str, Any]:
     """Without later fields that are not given, so that an idempotency key from before them still matches."""
-    later = ("code", "scorers", "entry", "scores", "project")
-    return body.model_dump(exclude={name for name in later if not getattr(body, name)})
+    later = ("code", "scorers", "entry", "scores", "project", "processes")
+    return {name: value for name, value in body.model_dump().items() if value or name not in later}
 
 
 def with_resolved_baseline(session: Session, spec: RunSpec) -> RunSpec:

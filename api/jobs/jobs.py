@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from dalsegno.errors import Problem, SpecError
 from dalsegno.spec import RunSpec, locations
 from dalsegno.spec.descriptor import reopen
+from dalsegno.spec.encoders import Encoder
 from dalsegno.spec.sections import Resources
 from dalsegno.storage.locations import outside_roots, within
 from dalsegno.wire.kinds import KINDS, JobKind
@@ -63,8 +64,8 @@ def enqueue(session: Session, kind: JobKind, resources: Resources, *, checked: b
     if not checked and (code := job.spec.get("code") or job.spec["evaluation"].get("code")):
         job.check_key = f"{code}/{job.id}"
     elif not checked:
-        places = paths_to_check(kind, spec_of(job))
-        job.check_key = hashlib.sha256(json.dumps(places, sort_keys=True).encode()).hexdigest()
+        asked = paths_to_check(kind, spec := spec_of(job)), encoders_to_check(kind, spec)
+        job.check_key = hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
     session.add(job)
     session.flush()
     note(session, job, "submitted", f"submitted by {job.owner}")
@@ -78,6 +79,11 @@ def spec_of(job: Job) -> RunSpec:
 def paths_to_check(kind: JobKind, spec: RunSpec) -> dict[str, str]:
     wanted = KINDS[kind].checked_paths
     return {field: place for field, place in locations(spec).items() if field.startswith(wanted)}
+
+
+def encoders_to_check(kind: JobKind, spec: RunSpec) -> list[Encoder]:
+    evaluates = kind == "evaluation" or (kind == "run" and spec.evaluation.when != "never")
+    return spec.encoders_to_look_for() if evaluates else []
 
 
 def refuse_outside(places: dict[str, str], roots: Sequence[str] | None) -> None:

@@ -64,7 +64,7 @@ class RemoteData:
         return checked._replace(resolved=checked.resolved._replace(warnings=warnings))
 
     def pinned_data(self, body: NewEvaluation) -> NewEvaluation:
-        with self.admitted({"data": body.data}, ref=body.checkpoint) as pinned:
+        with self.admitted({"data": body.data, "scorers": body.scorers}, ref=body.checkpoint) as pinned:
             return body.model_copy(update=pinned)
 
     def pinned_search(self, body: NewSearch, choices: dict[str, list[Any]]) -> NewSearch:

@@ -28,6 +28,14 @@ def _read_gate(path: Path) -> list[Any]:
     return rules
 
 
+def _scorer(given: str) -> str | dict[str, str]:
+    """An encoder is a hub id, unless it is written as a path or such a path exists."""
+    score, is_built_in, encoder = given.partition("=")
+    if encoder.startswith((".", "~")) or (encoder and Path(encoder).exists()):
+        encoder = absolute(encoder, Path.cwd())
+    return {"score": score, "encoder": encoder} if is_built_in else given
+
+
 @commands.command(rich_help_panel=PANEL)
 def evaluate(
     ref: Ref,
@@ -35,7 +43,7 @@ def evaluate(
     baseline: Annotated[str | None, typer.Option(metavar="REF", help="The checkpoint to compare with.")] = None,
     gate: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Rules. Default: no regression of the primary score, or of a --score."),
+        typer.Option(metavar="FILE", help="Rules. Default: no regression of the primary score, nor of those you add."),
     ] = None,
     weights: Annotated[
         str | None, typer.Option(help="raw, or the name of an EMA. Default: as in the run's spec.")
@@ -44,7 +52,8 @@ def evaluate(
         Path | None, typer.Option(metavar="DIR", help="The folder of --scorer or --entry. Default: the run's code.")
     ] = None,
     scorer: Annotated[
-        list[str] | None, typer.Option(metavar="MODULE:FUNCTION", help="In place of the run's scorers. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="SCORE=ENCODER|MODULE:FUNCTION", help="In place of the run's scorers. Repeatable."),
     ] = None,
     entry: Annotated[str | None, typer.Option(metavar="FILE", help="For a script: the file that scores it.")] = None,
     score: Annotated[
@@ -76,7 +85,7 @@ def evaluate(
             gate=rules,
             weights=weights,
             code=code,
-            scorers=scorer,
+            scorers=scorer and [_scorer(one) for one in scorer],
             entry=entry,
             scores=ends,
             project=project,

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
 
 from ..documents import merge
 from . import sections
+from .encoders import Encoder
 from .memory import Workload
 from .options import Options, PathKind, validate
 from .own_code import SCRIPT
@@ -24,6 +25,7 @@ class Descriptor(BaseModel):
     paths: dict[str, str] = {}  # by field
     workload: Workload | None = None
     parameters: int | None = None
+    encoders: list[Encoder] = []
 
 
 def describe(spec: RunSpec) -> Descriptor:
@@ -34,6 +36,7 @@ def describe(spec: RunSpec) -> Descriptor:
         paths=locations(spec),
         workload=spec.workload(),
         parameters=spec.parameter_count(),
+        encoders=spec.encoders(),
     )
 
 
@@ -94,6 +97,11 @@ class Described(RunSpec):
 
     def workload(self) -> Workload | None:
         return self._descriptor.workload
+
+    def encoders(self) -> list[Encoder]:
+        """An evaluation may have other scorers than those that were described."""
+        own = (one for one in self._descriptor.encoders if not one.field.startswith("evaluation.scorers."))
+        return [*super().encoders(), *own]
 
     def own_paths(self) -> dict[str, str]:
         shared = ("data.train", "data.validation", "evaluation.data", "init_from", "fork_from")

@@ -9,9 +9,10 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import Field
 
 from ..errors import Problem, suggest
+from ..storage.locations import HUB, is_absolute
 from ..storage.store import Store
 from .directions import direction_warnings
-from .early_stop import early_stop_problems, early_stop_warnings
+from .early_stop import early_stop_problems, early_stop_warnings, ranked_by
 from .encoders import Encoder
 from .gate import Rule, gate_problems
 from .lora import lora_warnings
@@ -143,13 +144,17 @@ class RunSpec(Options):
         """The pretrained models that its evaluation loads. A node looks for them right after submission."""
         return [scorer.encoder_at(number) for number, scorer in built_in(self.evaluation.scorers).items()]
 
+    def encoders_to_look_for(self) -> list[Encoder]:
+        """Without those on the hub that only the job's own token or variables may reach, which no check is given."""
+        is_private = any(name.startswith("HF_") for name in (*self.env, *self.secrets))
+        return [one for one in self.encoders() if not is_private or (is_absolute(one.name) and HUB not in one.name)]
+
     def default_name(self) -> str:
         return self.method.partition(":")[2] or f"{self.method}-{self.preset}"
 
     def derived(self) -> dict[str, Any]:
         """Values that follow from the others, to be stated in the resolved spec. Applying them twice is harmless."""
-        early_stop = self.train.early_stop
-        best_by = early_stop.metric if early_stop else self.checkpoint.best_by or self.primary_score
+        best_by = ranked_by(self)
         better = self.known_scores[best_by].better if best_by in self.known_scores else None
         return {
             "name": self.name or self.default_name(),

@@ -54,8 +54,8 @@ class Scorer(Options):
 
     @property
     def about(self) -> About:
-        about = ABOUT[self.score]
-        return about._replace(description=about.description.format(self.encoder))
+        about, windows = ABOUT[self.score], f" on windows of {self.window_seconds:g} s" if self.window_seconds else ""
+        return about._replace(description=about.description.format(f"{self.encoder}{windows}"))
 
     def encoder_at(self, number: int) -> Encoder:
         return Encoder(f"evaluation.scorers.{number}.encoder", self.encoder, self.about.use)

@@ -90,6 +90,8 @@ class Spec(RunSpec):
             yield Problem("evaluation.entry", "name the file that scores a checkpoint")
         elif self.evaluation.baseline and not (self.evaluation.gate or self.evaluation.scores):
             yield Problem("evaluation.scores", "say which score to compare and which end is good, as in {wer: lowest}")
+        if self.evaluation.resources.processes_per_node > 1:
+            yield Problem("evaluation.resources.processes_per_node", "a script's evaluation runs in one process")
         yield from self.resources.problems()
         yield from self.source_problems()
         yield from self.score_problems()

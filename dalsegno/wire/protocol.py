@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError, ValidatorFunctionWrapHandler, field_validator
 
 from ..schemas import CheckpointFile, FieldMessage
+from ..spec.encoders import Encoder
 from .describing import Question, Resolution
 from .journal import Failed, Profiled, ProfileRequest, Record, Rendered, Rungs, as_record
 from .kinds import JobKind
@@ -219,6 +220,7 @@ class CodeCheck(BaseModel):
 class CheckRequest(BaseModel):
     locations: dict[str, str]  # by field
     own: CodeCheck | None = None
+    encoders: list[Encoder] = []
 
 
 class CheckResult(Sender):

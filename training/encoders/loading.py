@@ -53,7 +53,7 @@ def _model(name: str, kind: str, device: torch.device) -> Any:
     transformers.logging.set_verbosity_error()  # it lists the heads that are left out
     with torch.random.fork_rng(devices=[]):  # or later draws would depend on whether it had been loaded before
         model, loaded = getattr(transformers, kind).from_pretrained(
-            _place(name), dtype=torch.float32, trust_remote_code=False, weights_only=True, output_loading_info=True
+            _place(name), dtype=torch.float32, trust_remote_code=False, use_safetensors=True, output_loading_info=True
         )
     if lacking := sorted(key for key in loaded["missing_keys"] if not any(part in key for part in _UNUSED)):
         raise ValueError(f"it lacks {len(lacking)} of its weights, such as {lacking[0]}")

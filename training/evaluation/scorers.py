@@ -44,8 +44,9 @@ def score_outputs(
             else:
                 print(f"{name} is left out, since no example has a text", flush=True)
         found |= _by_functions(spec, outputs, assignment, pulse)
-        outputs.unlink()
-    return team.gather(found)[0]
+    found = team.gather(found)[0]
+    outputs.unlink(missing_ok=True)
+    return found
 
 
 def _embed(spec: RunSpec, outputs: Path, device: torch.device, team: Team, pulse: Pulse) -> dict[str, list[Embedded]]:

@@ -96,6 +96,8 @@ class Report(Gallery):
         self._statistics: dict[str, ScoreValue] = {}
         self._added: list[tuple[Turn, tuple[str, Observation] | SampleFile]] = []  # until the processes join
         self._unwanted = TemporaryDirectory(prefix="dalsegno-") if self._team.rank else None
+        if outputs:
+            self._part(self._team.rank).unlink(missing_ok=True)  # of a try that failed
 
     def sample(self, name: str, caption: str | None = None, prompt: str | None = None) -> Path:
         path = super().sample(name, caption, prompt)

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Mapping
 
 from dalsegno.errors import DalSegnoError
 
@@ -30,14 +31,14 @@ def launched_ranks() -> dict[str, int] | None:
     return {"nodes": size // per_node, "processes_per_node": per_node}
 
 
-def launch_ranks(count: int, command: list[str]) -> int:
+def launch_ranks(count: int, command: list[str], env: Mapping[str, str] = os.environ) -> int:
     """Run `command` as each rank on this machine, and return the first status that is not 0.
 
     Unlike torchrun this hands on SIGUSR1, sets no deadline on the save that follows, and keeps the exit status.
     """
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    shared = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", **os.environ}
+    shared = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", **env}
     shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(count)}
     ranks = [subprocess.Popen(command, env=shared | {"RANK": str(n), "LOCAL_RANK": str(n)}) for n in range(count)]
     running = {rank.pid: rank for rank in ranks}

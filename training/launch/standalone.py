@@ -8,12 +8,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
+import torch
+
 from dalsegno.code.installed import InstalledCode
 from dalsegno.documents import flatten
-from dalsegno.errors import DalSegnoError, Problem, SpecError
+from dalsegno.errors import DalSegnoError, DataError, Problem, SpecError
 from dalsegno.settings import Settings
 from dalsegno.spec import RunSpec
 from dalsegno.spec.retention import best_first, expendable
+from dalsegno.storage.encoders import encoder_problems
 from dalsegno.storage.fetching import model_folder
 from dalsegno.storage.model_folders import read_manifest
 from dalsegno.storage.store import open_store
@@ -25,6 +28,7 @@ from ..evaluation.job import evaluate
 from ..monitoring.reporting import Reporter
 from ..monitoring.trackers import Tracked
 from ..parallel.world import World
+from .local_evaluation import evaluate_in_processes
 
 # What may differ at a resume, since none of it touches the losses. Code may, but an edit may also be the cure.
 FREE_FIELDS = (
@@ -119,6 +123,9 @@ def train_standalone(
     if spec.evaluation.baseline:
         raise SpecError(Problem("evaluation.baseline", "comparing needs the service; leave it out here"))
     world = World.join(spec.resources.device, spec.resources)
+    needed = [] if spec.evaluation.when == "never" else spec.encoders()
+    if problems := world.from_first(lambda: "; ".join(map(str, encoder_problems(needed)))):
+        raise DataError(problems)
     latest = world.from_first(lambda: _resume_point(spec, workspace))
     assignment = Assignment(
         kind="run",
@@ -145,6 +152,9 @@ def train_standalone(
     best = reporter.best_checkpoint() if spec.train.early_stop else None
     assignment.checkpoint = best or max(whole_checkpoints(workspace).items())[1]
     with while_evaluating or nullcontext():
+        if (processes := spec.evaluation.resources.processes_per_node) > 1:
+            torch.cuda.empty_cache()  # for the one that will share this GPU
+            return complete, evaluate_in_processes(processes, assignment, workspace.evaluation)
         return complete, evaluate(assignment, workspace.evaluation, World(world.device), reporter)
 
 

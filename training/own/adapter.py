@@ -143,7 +143,7 @@ class Adapter(engine.Method[PlainSpec, nn.Module, Collated]):
 
     def evaluate(self, model: nn.Module, corpus: Corpus, report: Report) -> None:
         held, size = self._held_out(corpus), self.spec.train.micro_batch_size
-        for start in range(0, len(held), size):
+        for start in report.share(range(0, len(held), size)):
             chosen = held[start : start + size]
             examples = [self._fixed(items, one) for items, one in chosen]
             losses = self._each_loss(model, examples, [seed_of("loss", one.id) for _, one in chosen])
