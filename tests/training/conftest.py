@@ -1,5 +1,6 @@
 import os
 import sys
+from functools import cache
 from itertools import count
 
 import pytest
@@ -38,3 +39,12 @@ def own(tmp_path, monkeypatch):
 
     yield make
     forget()
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    """`encoder(kind)` gives the folder of a tiny one."""
+    from support.encoders import save_encoder
+
+    under = tmp_path_factory.mktemp("encoders")
+    return cache(lambda kind: save_encoder(kind, under))
