@@ -23,7 +23,7 @@ from .rows import Kind
 from .scaling import Scaling
 from .spec import Spec
 from .text import Tokenizer
-from .tracks import Tracks
+from .tracks import Recording, Tracks
 
 
 class Take(NamedTuple):
@@ -139,6 +139,10 @@ class Cutter:
         span = example.facts.get("start", 0) + clip.start / rate, clip.frames / rate
         for number, side in enumerate(clip.take.sides):
             yield Taken(example.id, self._tracks.uri(example, side), *span, "seconds", partial(decoded, number))
+
+    def recording(self, clip: Clip, audio_channels: int) -> Recording | None:
+        rate = self._options.codec.frame_rate
+        return self._tracks.recording(clip.take.example, clip.start / rate, clip.frames / rate, audio_channels)
 
     def _before(self, take: Take, start: int) -> np.ndarray:
         """The end of the row's context, if the clip is near enough to it, and then the track's own past."""

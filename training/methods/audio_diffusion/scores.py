@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from .model import Denoiser, Networks
 from .objective import errors_and_rewards, wins
 from .sampling import sample_clips
 from .spec import Spec
+from .tracks import Recording
 
 TIMES = (0.1, 0.3, 0.5, 0.7, 0.9)
 CLIPS_PER_TAKE = 16
@@ -37,9 +39,13 @@ class Window(NamedTuple):
     def report(self, report: Report, score: str, value: float) -> None:
         report.add(score, value, example=f"{self.source}/{self.name}", file=f"{self.source}/{self.take.example.group}")
 
-    def add_output(self, report: Report, audio: np.ndarray, truth: np.ndarray, rate: int) -> None:
+    def add_output(
+        self, report: Report, audio: np.ndarray, truth: np.ndarray, rate: int, recording: Recording | None
+    ) -> None:
         clip, source = self.take.example, self.source
         example = {"text": clip.facts.get("text"), "audio": truth, "sample_rate": rate}
+        if recording:
+            example |= {"recording": recording.samples, "recording_rate": recording.rate}
         output = {"audio": audio, "sample_rate": rate}
         report.add_output(example, output, name=f"{source}/{self.name}", file=f"{source}/{clip.group}")
 
@@ -53,12 +59,15 @@ def windows_of(spec: Spec, split: Split) -> Iterator[Window]:
         yield from (Window(take, n * fit // count * frames, split.name) for n in range(count))
 
 
-def _groups(windows: Sequence[Window], size: int) -> Iterator[Sequence[Window]]:
-    return (windows[first : first + size] for first in range(0, len(windows), size))
+def _groups(windows: Sequence[Window], size: int) -> list[Sequence[Window]]:
+    return [windows[first : first + size] for first in range(0, len(windows), size)]
 
 
-def _measure(model: Networks, cutter: Cutter, windows: Sequence[Window]) -> tuple[np.ndarray, np.ndarray]:
+def _measure(
+    model: Networks, cutter: Cutter, pulse: Callable[[], None], windows: Sequence[Window]
+) -> tuple[np.ndarray, np.ndarray]:
     """Errors and rewards, both [windows, sides, times]."""
+    pulse()
     clips, device = [cutter.cut(window.take, window.start) for window in windows], model.policy.output.weight.device
     results = []
     for t in TIMES:
@@ -74,8 +83,10 @@ def score_errors(spec: Spec, model: Networks, cutter: Cutter, splits: Sequence[S
     contests: list[tuple[Window, float, Sequence[float]]] = []  # a chosen clip, its reward, and those it must beat
     for split in splits:
         bad: list[float] = []  # a clip that is labelled good meets all of these
-        for windows in _groups(list(windows_of(spec, split)), spec.train.micro_batch_size):
-            for window, error, reward in zip(windows, *_measure(model, cutter, windows), strict=True):
+        groups = _groups(list(windows_of(spec, split)), spec.train.micro_batch_size)
+        measures = report.map(partial(_measure, model, cutter, report.pulse), groups)
+        for windows, measured in zip(groups, measures, strict=True):
+            for window, error, reward in zip(windows, *measured, strict=True):
                 if not window.take.good[0]:
                     bad.append(reward.mean())
                     continue
@@ -85,7 +96,6 @@ def score_errors(spec: Spec, model: Networks, cutter: Cutter, splits: Sequence[S
                 if model.reference is not None:
                     window.report(report, "reference_error", (error[0] + reward[0]).mean())
                 contests.append((window, reward[0].mean(), [reward[1].mean()] if len(reward) > 1 else bad))
-            report.pulse()
     if spec.is_tuning:
         _score_contests([contest for contest in contests if contest[2]], report)
 
@@ -108,11 +118,11 @@ def score_samples(
     splits: Sequence[Split],
     report: Report,
 ) -> None:
-    """The true clip is decoded too, so the distances leave out what the codec loses."""
+    """The true clip is decoded too, so these distances leave out what the codec loses. Scorers get its recording."""
     options, rate = spec.samples, spec.model.codec.sample_rate
     windows = _sampled_windows(spec, splits)[: max(options.count, options.scored)]
     networks = {"": model.policy} | ({} if model.reference is None else {"reference": model.reference})
-    for first in range(0, len(windows), spec.train.micro_batch_size):
+    for first in report.share(range(0, len(windows), spec.train.micro_batch_size)):
         group = windows[first : first + spec.train.micro_batch_size]
         clips = [cutter.cut(window.take, window.start) for window in group]
         truths = [decode(clip.clean[0, : clip.frames]) for clip in clips]
@@ -122,11 +132,11 @@ def score_samples(
                 if first + n < options.scored:
                     window.report(report, f"mel_distance{suffix}", mel_distance(audio, truths[n], rate))
                     window.report(report, f"stft_distance{suffix}", stft_distance(audio, truths[n]))
-                    if not part:
-                        window.add_output(report, audio, truths[n], rate)
+                    if not part and report.wants_outputs:
+                        window.add_output(report, audio, truths[n], rate, cutter.recording(clips[n], audio.shape[1]))
                 if first + n < options.count:
                     name = f"sample-{first + n + 1}{part and f'-{part}'}.wav"
-                    write_audio(report.sample(name, _caption(spec, window)), audio, rate)
+                    write_audio(report.sample(name, _caption(spec, window), _prompt(spec, window)), audio, rate)
 
 
 def render(
@@ -141,7 +151,7 @@ def render(
     for number, window in enumerate(_sampled_windows(spec, splits)[: numbers.stop]):
         if number in numbers:
             [made] = _sample(spec, network, [window], [cutter.cut(window.take, window.start)])
-            path = gallery.sample(f"sample-{number + 1}.wav", _caption(spec, window))
+            path = gallery.sample(f"sample-{number + 1}.wav", _caption(spec, window), _prompt(spec, window))
             write_audio(path, decode(made), spec.model.codec.sample_rate)
 
 
@@ -156,7 +166,11 @@ def _sample(spec: Spec, network: Denoiser, windows: Sequence[Window], clips: Seq
     return [latents[: clip.frames] for latents, clip in zip(made, clips, strict=True)]
 
 
+def _prompt(spec: Spec, window: Window) -> str | None:
+    return window.take.example.facts.get("text") if spec.model.text.length else None
+
+
 def _caption(spec: Spec, window: Window) -> str:
     example, seconds = window.take.example, window.start / spec.model.codec.frame_rate
-    text = example.facts.get("text") if spec.model.text.length else None
+    text = _prompt(spec, window)
     return f"with the conditions of {example.id} at {seconds:.1f} s" + (f": {text:.200}" if text else "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from dalsegno.errors import DataError
 from ...data.corpus import Example
 from ...data.files import Files
 from ...data.prepared import PreparedCache
+from ...data.sounds import open_sound
 from ...seeds import generator
 from .manifests import ALONGSIDE
 from .maps import read_map
@@ -18,6 +20,11 @@ from .semantic import nearest
 
 SCALING_EXAMPLES, SCALING_FRAMES = 512, 256
 KMEANS_FRAMES = 200_000
+
+
+class Recording(NamedTuple):
+    samples: np.ndarray  # [samples, audio channels]
+    rate: int
 
 
 class Tracks:
@@ -35,6 +42,16 @@ class Tracks:
         if not np.isfinite(latents).all():
             raise DataError(f"row {row} of '{entry.files[source].uri}' holds values that are not finite")
         return latents
+
+    def recording(self, example: Example, start: float, seconds: float, audio_channels: int) -> Recording | None:
+        """Of the only side or the chosen one, at the file's own rate. A memory map has none."""
+        if "rows" in example.facts:
+            return None
+        with open_sound(self._files, self._prepared, example) as audio:
+            rate = audio.rate
+            return Recording(
+                audio.read_channels(audio_channels, rate, round(start * rate), round(seconds * rate)), rate
+            )
 
     def uri(self, example: Example, side: str) -> str:
         return example.entry.files["latents" if "rows" in example.facts else "audio" if example.part else side].uri

@@ -1,12 +1,17 @@
+import json
 import math
 import shutil
 
 import numpy as np
 import pytest
 import soundfile
+import torch
 
+from dalsegno.training.evaluation.scores import Report, read_outputs
 from dalsegno.training.methods.audio_diffusion.distances import mel_distance, stft_distance
-from support.audio_diffusion import FRAMES, HOP
+from dalsegno.training.parallel.building import materialize
+from support.audio_diffusion import FRAMES, HOP, RATE, open_data
+from support.layouts import encoded, write_lines, write_shard
 from support.training import train
 
 EVALUATED = {"evaluation": {"when": "final"}}
@@ -59,3 +64,27 @@ def test_data_without_preferences_gives_no_accuracy_rather_than_a_made_up_one(tu
     scores = train(tmp_path, tuning, {"evaluation": {"when": "final", "data": manifests["clips"]}}).scores
     assert (scores["preference_accuracy"]["value"], scores["preference_accuracy"]["n"]) == ("NaN", 0)
     assert scores["denoising_error"]["n"] == 16
+
+
+@pytest.mark.parametrize("layout", ["segment", "shard"])
+def test_scorers_get_the_chosen_side_as_it_was_recorded_beside_its_round_trip(layout, tmp_path):
+    rate, clip = 2 * RATE, 2 * FRAMES * HOP
+    chosen, rejected = np.random.default_rng(0).integers(-9000, 9000, (2, 4 * clip), np.int16)
+    files = {"a.chosen.flac": encoded(chosen, rate=rate), "a.rejected.flac": encoded(rejected, rate=rate)}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    times = {"offset": clip / rate, "duration": 2 * clip / rate}
+    if layout == "segment":
+        source = write_lines(tmp_path / "a.jsonl", [{name.split(".")[1]: name for name in files} | times])
+    else:
+        source = write_shard(tmp_path / "a.tar", files | {"a.json": json.dumps(times).encode()})
+    method, corpus = open_data(tmp_path, source, {"data": {"denoise_on": "chosen"}})
+    report = Report(tmp_path / "results", outputs=tmp_path / "outputs")
+    with torch.no_grad():
+        method.evaluate(materialize(method, None), corpus, report)
+    report.join()
+
+    examples = {name.rpartition("@")[2]: example for name, _, example, _ in read_outputs(tmp_path / "outputs")}
+    for number, example in enumerate((examples["0"], examples[str(FRAMES)]), start=1):
+        assert (example["recording_rate"], example["sample_rate"], len(example["audio"])) == (rate, RATE, clip // 2)
+        np.testing.assert_array_equal(example["recording"][:, 0] * 2**15, chosen[number * clip :][:clip])
