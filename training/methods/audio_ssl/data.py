@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dalsegno.errors import DataError
 from dalsegno.spec.sections import Source
 
 from ...data.columns import Columns
@@ -19,12 +21,14 @@ from ...data.entries import AUDIO_COLUMNS, Entry, Prepared, Skipped
 from ...data.files import Files
 from ...data.listing import Listing, Wanted
 from ...data.prepared import PreparedCache
+from ...data.segments import Audio
 from ...data.sounds import Sample, open_sound, prepare_samples
 from ...data.sources import list_source
 from ...data.splits import KINDS, Purpose
 from ...data.tables import column_name
 from ...media.audio import AUDIO_SUFFIXES
 from ...seeds import generator
+from .labels import read_labels
 from .masking import draw_masks
 from .model import MelStatistics, front_end
 from .spec import AudioData, Spec
@@ -38,15 +42,39 @@ class Clips(NamedTuple):
     masked: Tensor  # [clips, the rest]
 
 
-def _columns(label_column: str) -> Columns:
-    return Columns({"audio": ("path", *AUDIO_COLUMNS)}, {"label": (column_name(label_column), "cls")})
+def _columns(options: AudioData) -> Columns:
+    cells = {cell: (column_name(column),) for column, cell in _cell_names(options).items()}
+    return Columns({"audio": ("path", *AUDIO_COLUMNS)}, cells | {"label": (column_name(options.label_column), "cls")})
+
+
+def _cell_names(options: AudioData) -> dict[str, str]:
+    """Under which an entry holds each probe's column."""
+    label = column_name(options.label_column)
+    return {
+        column: "label" if column_name(column) == label else f"probe {column_name(column)}" for column in options.probes
+    }
+
+
+def label_cells(cells: Mapping[str, Any], options: AudioData) -> dict[str, Any]:
+    """By the probes' columns, those that are not empty."""
+    return {column: cells[cell] for column, cell in _cell_names(options).items() if cells.get(cell) is not None}
+
+
+def listed_columns(listing: Listing, options: AudioData) -> set[str]:
+    """The probes' columns that a source has."""
+    packed = dict.fromkeys(listing.packed, True)
+    return {column for cells in (packed, *(one.fields for one in listing)) for column in label_cells(cells, options)}
 
 
 def list_tracks(files: Files, source: Source, purpose: Purpose, options: AudioData) -> Listing:
-    listing = list_source(files, source, purpose, Wanted(_columns(options.label_column), AUDIO_SUFFIXES))
+    listing = list_source(files, source, purpose, Wanted(_columns(options), AUDIO_SUFFIXES))
     for entry in listing:
         is_in_folder = options.labels_from_folders and entry.source != source.uri
         entry.fields.setdefault("label", _top_folder(entry.id) if is_in_folder else None)
+        try:
+            read_labels(label_cells(entry.fields, options), options.probes)
+        except ValueError as error:
+            raise DataError(f"{entry.where or entry.id}: {error}") from None
     return listing
 
 
@@ -56,14 +84,17 @@ def _top_folder(path: str) -> str | None:
     return next((name for name in folders if name.lower() not in KINDS), folders[0] if folders else None)
 
 
-def prepare_tracks(files: Files, entry: Entry, label_column: str) -> Iterator[Prepared | Skipped]:
-    return prepare_samples(files, entry, _columns(label_column), partial(_prepare_track, entry.fields["label"]))
+def prepare_tracks(files: Files, entry: Entry, options: AudioData) -> Iterator[Prepared | Skipped]:
+    return prepare_samples(files, entry, _columns(options), partial(_prepare_track, options, entry.fields))
 
 
-def _prepare_track(label_of_entry: str | None, sample: Sample) -> Prepared:
+def _prepare_track(options: AudioData, of_entry: dict[str, Any], sample: Sample) -> Prepared:
     with sample.open(for_crops=True):
-        label = sample.cells.get("label", label_of_entry)
-    return Prepared({"label": None if label is None else str(label)}, sample.extracted())
+        cells = of_entry | sample.cells
+    facts: dict[str, Any] = {"label": None if cells["label"] is None else str(cells["label"])}
+    if options.probes:
+        facts["labels"] = read_labels(label_cells(cells, options), options.probes)
+    return Prepared(facts, sample.extracted())
 
 
 class Tracks:
@@ -75,8 +106,11 @@ class Tracks:
     def samples(self, track: Example) -> int:
         return round(track.facts["seconds"] * self.rate)
 
+    def open(self, track: Example) -> AbstractContextManager[Audio]:
+        return open_sound(self._files, self._prepared, track)
+
     def read(self, track: Example, start: int, length: int) -> np.ndarray:
-        with open_sound(self._files, self._prepared, track) as audio:
+        with self.open(track) as audio:
             return audio.read(self.rate, start, length)
 
 

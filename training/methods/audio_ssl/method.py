@@ -11,20 +11,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dalsegno.errors import DataError
 from dalsegno.spec.sections import Source
 from dalsegno.storage.model_folders import Progress
 from dalsegno.storage.store import open_store
 
 from ...checkpoints.tensors import TensorFiles
-from ...data.corpus import Corpus, Split
+from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared, Skipped
+from ...data.listing import Listing
 from ...data.sounds import READ_BY
 from ...data.splits import purpose_of
 from ...engine.method import Group, Method, Size, Weights
+from ...evaluation.fingerprints import fingerprint_of
 from ...evaluation.scores import Gallery, Report
 from . import data, objective, scores
 from .inference import Encoder
 from .model import PUBLISHED_STATISTICS, Block, MelStatistics, Network, initialize
+from .probe_data import fitted_examples
 from .release import write_release
 from .spec import Spec, release_weights
 
@@ -34,7 +38,7 @@ STATISTICS = "mel_statistics.json"
 class AudioSsl(Method[Spec, Network, data.Clips]):
     Spec = Spec
     is_built_empty = True
-    prepared_by = ("data.py", *READ_BY, "media/audio*.py")
+    prepared_by = ("data.py", "labels.py", *READ_BY, "media/audio*.py")
 
     @cached_property
     def tracks(self) -> data.Tracks:
@@ -43,18 +47,31 @@ class AudioSsl(Method[Spec, Network, data.Clips]):
     def adopt_release(self, folder: Path) -> None:
         self._keep(PUBLISHED_STATISTICS)
 
-    def entries(self, source: Source) -> Iterable[Entry]:
+    def entries(self, source: Source) -> Listing:
         return data.list_tracks(self.files, self.readable(source), purpose_of(self.spec, source), self.spec.data)
 
     def preparation_settings(self) -> Any:
-        return self.spec.data.label_column
+        options = self.spec.data
+        return [options.label_column, options.probes] if options.probes else options.label_column
 
     def prepare(self, entry: Entry) -> Iterable[Prepared | Skipped]:
-        return data.prepare_tracks(self.files, entry, self.spec.data.label_column)
+        return data.prepare_tracks(self.files, entry, self.spec.data)
 
     def fit(self, corpus: Corpus) -> None:
         if not (self.assets / STATISTICS).exists():  # weights from `init_from` keep those that they know
             self._keep(data.mel_statistics(self.spec, self.datasets(corpus.train, training=True)))
+        self._check_probes(corpus)
+
+    def _check_probes(self, corpus: Corpus) -> None:
+        """A misspelt column is better known now than after the last step."""
+        options = self.spec.data
+        if lacking := options.probes.keys() - {
+            name for one in corpus.examples() for name in one.facts.get("labels", ())
+        }:
+            for source in self.spec.evaluation.data or ():
+                lacking -= data.listed_columns(self.entries(source), options)
+        if lacking:
+            raise DataError(f"data.probes.{min(lacking)}: no example of the data or of evaluation.data has this column")
 
     def _keep(self, statistics: MelStatistics) -> None:
         (self.assets / STATISTICS).write_text(json.dumps(statistics._asdict()))
@@ -115,6 +132,18 @@ class AudioSsl(Method[Spec, Network, data.Clips]):
 
     def evaluate(self, model: Network, corpus: Corpus, report: Report) -> None:
         scores.evaluate(self.spec, self.inference(model), self.tracks, corpus.validation, report)
+        if self.spec.data.probes:
+            fitted = self._probe_examples(corpus)
+            scores.run_probes(self.spec, self.inference(model), self.tracks, fitted, corpus.validation, report)
+
+    def evaluation_inputs(self, corpus: Corpus) -> Any:
+        return fingerprint_of([Split("", self._probe_examples(corpus))]) if self.spec.data.probes else None
+
+    def _probe_examples(self, corpus: Corpus) -> list[Example]:
+        return fitted_examples(self.spec, corpus.validation, self.entries, self.prepared)
+
+    def comparison_key(self) -> Any:
+        return [self.spec.data.label_column]  # whatever probes it has, since each has scores of its own
 
     def render(self, model: Network, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
         scores.render(self.spec, self.inference(model), self.tracks, corpus.validation, gallery, numbers)

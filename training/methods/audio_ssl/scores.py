@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,10 @@ from ...media.audio import write_audio
 from ...seeds import generator, seed_of
 from .data import Tracks
 from .inference import Encoder
-from .spec import Spec
+from .probes import FOLDS, Labelled, probe
+from .spec import Spec, probe_scores
 
 CLIPS_PER_TRACK = 32
-FOLDS = 5
 SEARCHED_TRACKS = 32  # for the samples of a run that is still training
 
 
@@ -79,8 +80,11 @@ def effective_rank(vectors: np.ndarray) -> float:
     """The exponential of the entropy of the singular values (RankMe, Garrido et al. 2023)."""
     if not np.isfinite(vectors).all():
         return np.nan
-    singular = np.linalg.svd(vectors, compute_uv=False)
-    shares = singular[singular > 0] / singular.sum()
+    # An interval takes this 51 times, and the smaller Gram matrix is far cheaper than the clips' own decomposition.
+    gram = vectors.T @ vectors if len(vectors) > vectors.shape[1] else vectors @ vectors.T
+    squares = np.linalg.eigvalsh(gram)
+    singular = np.sqrt(squares[squares > 1e-14 * squares[-1]])  # the rest is rounding
+    shares = singular / singular.sum()
     return float(np.exp(-(shares * np.log(shares)).sum()))
 
 
@@ -94,22 +98,28 @@ def _tracks_by_file(splits: Sequence[Split]) -> dict[str, list[Example]]:
 
 
 def _embed(
-    spec: Spec, encoder: Encoder, tracks: Tracks, files: Mapping[str, list[Example]], pulse: Callable[[], None]
+    spec: Spec, encoder: Encoder, tracks: Tracks, files: Mapping[str, list[Example]], gallery: Gallery
 ) -> tuple[list[Clip], np.ndarray]:  # -> [clips, width]
-    clips: list[Clip] = []
-    parts = []
-    for file, track in ((file, track) for file, segments in files.items() for track in segments):
-        own = clips_of(track, file, tracks.samples(track), spec.model.clip_samples, CLIPS_PER_TRACK // len(files[file]))
-        waveforms = np.stack([tracks.read(track, clip.start, clip.length) for clip in own])
-        for start in range(0, len(own), spec.train.micro_batch_size):
-            parts.append(encoder.features(waveforms[start : start + spec.train.micro_batch_size]).mean((1, 2)))
-        clips += own
-        pulse()
-    return clips, np.concatenate(parts).astype(np.float64)
+    size, length = spec.train.micro_batch_size, spec.model.clip_samples
+
+    def embed(clips: list[Clip]) -> np.ndarray:
+        waveforms = np.stack([tracks.read(clip.track, clip.start, clip.length) for clip in clips])
+        gallery.pulse()
+        return np.concatenate(
+            [encoder.features(waveforms[n : n + size]).mean((1, 2)) for n in range(0, len(clips), size)]
+        )
+
+    by_track = [
+        clips_of(track, file, tracks.samples(track), length, CLIPS_PER_TRACK // len(segments))
+        for file, segments in files.items()
+        for track in segments
+    ]
+    parts = gallery.map(embed, by_track) if isinstance(gallery, Report) else list(map(embed, by_track))
+    return [clip for clips in by_track for clip in clips], np.concatenate(parts).astype(np.float64)
 
 
 def evaluate(spec: Spec, encoder: Encoder, tracks: Tracks, splits: Sequence[Split], report: Report) -> None:
-    clips, vectors = _embed(spec, encoder, tracks, _tracks_by_file(splits), report.pulse)
+    clips, vectors = _embed(spec, encoder, tracks, _tracks_by_file(splits), report)
     names, numbers = np.unique([clip.file for clip in clips], return_inverse=True)
 
     if len(names) > 1:
@@ -125,8 +135,9 @@ def evaluate(spec: Spec, encoder: Encoder, tracks: Tracks, splits: Sequence[Spli
             labelled, probe_hits(vectors[labelled], labels, [clips[n].file for n in labelled]), strict=True
         ):
             report.add("probe_accuracy", hit, example=clips[n].id, file=clips[n].file)
-    report.add_statistic("effective_rank", effective_rank(vectors), n=len(clips))
-    report.add_statistic("feature_spread", vectors.std(0).mean(), n=len(clips))
+    ids, files = [clip.id for clip in clips], [clip.file for clip in clips]
+    report.add_set_statistic("effective_rank", lambda kept: effective_rank(vectors[kept]), examples=ids, files=files)
+    report.add_set_statistic("feature_spread", lambda kept: vectors[kept].std(0).mean(), examples=ids, files=files)
     _write_neighbours(tracks, clips, vectors, report, range(spec.samples.count))
     for clip, vector in zip(clips, vectors, strict=True) if report.wants_outputs else ():
         example = {"path": clip.track.entry.files["audio"].uri, "label": clip.track.facts["label"]}
@@ -134,11 +145,44 @@ def evaluate(spec: Spec, encoder: Encoder, tracks: Tracks, splits: Sequence[Spli
         report.add_output(example, {"embedding": vector}, name=clip.id, file=clip.file)
 
 
+def run_probes(
+    spec: Spec, encoder: Encoder, tracks: Tracks, fitted: Sequence[Example], splits: Sequence[Split], report: Report
+) -> None:
+    """An example's vector is the one that `dalsegno embed` gives it."""
+
+    def embed(track: Example) -> np.ndarray:
+        report.pulse()
+        with tracks.open(track) as audio:
+            return encoder.embed_opened(audio).clip.astype(np.float64)
+
+    def labelled(column: str, side: list[tuple[str, Example]], vectors: Sequence[np.ndarray]) -> Labelled:
+        rows = [
+            (source, one, x) for (source, one), x in zip(side, vectors, strict=True) if column in one.facts["labels"]
+        ]
+        return Labelled(
+            [f"{source}/{one.id}" for source, one, _ in rows],
+            [f"{source}/{one.group}" for source, one, _ in rows],
+            np.array([vector for *_, vector in rows]),
+            [one.facts["labels"][column] for _, one, _ in rows],
+        )
+
+    scored = [(split.name, one) for split in splits for one in split.examples if one.facts["labels"]]
+    sides = [(one.entry.source, one) for one in fitted if scored], scored
+    embedded = [report.map(embed, [one for _, one in side]) for side in sides]
+    for column, kind in sorted(spec.data.probes.items()):
+        known, unseen = map(partial(labelled, column), sides, embedded)
+        counts = f"{len(known.ids):,} examples to be fitted on and {len(unseen.ids):,} to be scored on"
+        is_possible = len(known.ids) > 1 and bool(unseen.ids)
+        print(f"the probe for {column} has {counts}{'' if is_possible else ', so it is left out'}", flush=True)
+        if is_possible:
+            probe(list(probe_scores(column, kind)), kind, known, unseen, report)
+
+
 def render(
     spec: Spec, encoder: Encoder, tracks: Tracks, splits: Sequence[Split], gallery: Gallery, numbers: range
 ) -> None:
     files = dict(sorted(_tracks_by_file(splits).items())[: max(SEARCHED_TRACKS, spec.samples.count)])
-    _write_neighbours(tracks, *_embed(spec, encoder, tracks, files, gallery.pulse), gallery, numbers)
+    _write_neighbours(tracks, *_embed(spec, encoder, tracks, files, gallery), gallery, numbers)
 
 
 def _write_neighbours(tracks: Tracks, clips: list[Clip], vectors: np.ndarray, gallery: Gallery, numbers: range) -> None:
