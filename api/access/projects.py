@@ -14,7 +14,7 @@ from dalsegno import schemas
 from dalsegno.errors import Problem, SpecError
 
 from ..accounts import audit
-from ..db.tables import Attempt, Checkpoint, Hold, Job, Node, Project, Search, Token
+from ..db.tables import Attempt, Checkpoint, Hold, Job, ListeningTest, Node, Project, Search, Token
 from ..errors import Forbidden
 from .auth import Holder
 
@@ -56,13 +56,16 @@ def project_of(session: Session, checkpoint: Checkpoint) -> str | None:
     return session.scalar(select(Job.project).where(Job.id == checkpoint.run_id))
 
 
-def permit(session: Session, who: Holder, verb: str, subject: Job | Search | Checkpoint, /, **details: Any) -> None:
+def permit(
+    session: Session, who: Holder, verb: str, subject: Job | Search | Checkpoint | ListeningTest, /, **details: Any
+) -> None:
     """Refuse a change that is not the caller's to make, or else enter it into the audit log."""
     if isinstance(subject, Checkpoint):
         kind, project = "checkpoint", project_of(session, subject)
         details = {"run": subject.run_id, "step": subject.step} | details
     else:
-        kind, project = subject.kind if isinstance(subject, Job) else "search", subject.project
+        kind = subject.kind if isinstance(subject, Job) else "search" if isinstance(subject, Search) else "listening"
+        project = subject.project
         details = {"name": subject.name, "owner": subject.owner} | details
     own = "give your own with --project" if (kind, verb) == ("evaluation", "submit") else ""
     require_member(session, who, project, own)

@@ -18,6 +18,7 @@ _VERBS = {
     **dict.fromkeys(("evaluation", "preparation", "batch", "probe"), "submit cancel"),
     "checkpoint": "register pin unpin delete",
     "alias": "set delete limit",
+    "listening": "create vote finish close delete",
     "code": "upload",
     "upload": "create",
     "secret": "set delete",
@@ -66,16 +67,16 @@ def has_happened(session: Session, action: str, since: datetime) -> bool:
     )
 
 
-def deleted_runs(session: Session) -> set[str]:
-    return set(session.scalars(select(AuditEntry.subject).filter_by(action="run.delete")))
+def deleted(session: Session, kind: str) -> set[str]:
+    return set(session.scalars(select(AuditEntry.subject).filter_by(action=f"{kind}.delete")))
 
 
-def absence(session: Session, kind: str, subject: str) -> NotFound:
+def absence(session: Session, kind: str, subject: str, noun: str = "") -> NotFound:
     """The error for something that is not there, which says so if somebody has deleted it."""
-    deleted = select(AuditEntry).filter_by(subject=subject, action=f"{kind}.delete").order_by(AuditEntry.id.desc())
-    entry = session.scalar(deleted.limit(1))
+    entries = select(AuditEntry).filter_by(subject=subject, action=f"{kind}.delete").order_by(AuditEntry.id.desc())
+    entry = session.scalar(entries.limit(1))
     how = f"; {entry.by} deleted it on {entry.time:%F at %R} UTC" if entry else ""
-    return NotFound(f"there is no {kind} '{subject}'{how}")
+    return NotFound(f"there is no {noun or kind} '{subject}'{how}")
 
 
 class Streams:

@@ -10,6 +10,7 @@ from . import (
     evaluations,
     insights,
     jobs,
+    listening,
     metrics,
     models,
     preparations,
@@ -30,4 +31,5 @@ from . import (
 SUBJECTS = (
     *(workers, runs, metrics, jobs, about, sweeps, stream, insights, checkpoints, models, evaluations, preparations),
     *(searches, cluster, code, comparisons, uploads, secrets, tokens, webhooks, projects, accounts, storage),
+    listening,
 )

@@ -38,7 +38,8 @@ def _record(session: Session, attempt: Attempt, message: UploadedFiles) -> None:
     record = message.record
     if isinstance(record, Rendered):
         for one in record.samples:
-            about = {"media_type": one.media_type, "caption": one.caption and storable(one.caption)}
+            texts = {"caption": one.caption, "prompt": one.prompt}
+            about = {"media_type": one.media_type} | {field: text and storable(text) for field, text in texts.items()}
             session.merge(Sample(job_id=attempt.job_id, step=record.step, name=one.name, **about))
     elif profile := session.scalar(select(Profile).filter_by(id=record.profile, attempt_id=attempt.id)):
         profile.parts = profile.parts | {str(message.rank): message.sizes}

@@ -25,10 +25,11 @@ from dalsegno.storage.store import Dated, Store
 from ..access.auth import Holder
 from ..accounts import audit
 from ..checkpoints import checkpoints
-from ..db.tables import Attempt, Checkpoint, Code, Garbage, Job, Search, now
+from ..db.tables import Attempt, Checkpoint, Code, Garbage, Job, ListeningTest, Search, now
 from . import totals
 
 LISTED = 1000
+COPYING = timedelta(hours=1)  # the one exception: a listening test gets its row after its sounds
 # Of each object, the part of its key that names what it belongs to.
 _GROUPS = {
     "checkpoint": re.compile(r"runs/\w+/attempt-\d+/step-\d+(?=/)"),
@@ -38,6 +39,7 @@ _GROUPS = {
     "piece": re.compile(r"uploads/pieces/.+"),
     "upload": re.compile(r"uploads/(?:indexes|labels|projects)/([0-9a-f]{64})"),
     "prepared": re.compile(r"prepared/\w+/\w+(?=/)"),
+    "listening": re.compile(r"listening/\w+(?=/)"),
 }
 
 
@@ -72,7 +74,8 @@ class Survey:
 
 def find(session: Session, survey: Survey, options: schemas.NewCollection) -> tuple[list[Find], schemas.Collection]:
     before, named = (survey.began - timedelta(options.older_than_days)).timestamp(), _named_in_specs(session)
-    finds, warnings = list(_of_runs(session, survey)), totals.doubts(session, bool(survey.groups["run"]))
+    finds = [*_of_runs(session, survey), *_of_listening_tests(session, survey)]
+    warnings = totals.doubts(session, bool(survey.groups["run"]))
     unknown = [] if options.unknown else [one.name for one in finds if one.kind == "unknown"]
     has_strangers = any(name in survey.groups["run"] for name in unknown)
     if unknown:
@@ -128,7 +131,7 @@ def _named_in_specs(session: Session) -> set[str]:
 
 def _of_runs(session: Session, survey: Survey) -> Iterator[Find]:
     known = set(session.scalars(select(Job.id).filter_by(kind="run")))
-    deleted = audit.deleted_runs(session)
+    deleted = audit.deleted(session, "run")
     for folder, objects in survey.groups["run"].items():
         if (run_id := folder.split("/")[1]) not in known:
             yield Find("leftover" if run_id in deleted else "unknown", folder, objects, is_folder=True)
@@ -154,6 +157,15 @@ def _of_runs(session: Session, survey: Survey) -> Iterator[Find]:
         # A run that may be resumed would upload the same asset again, while this one is on its way out.
         if run_id not in doubtful and key not in in_use and _has_succeeded(session, run_id):
             yield Find("leftover", key, objects)
+
+
+def _of_listening_tests(session: Session, survey: Survey) -> Iterator[Find]:
+    known, deleted = set(session.scalars(select(ListeningTest.id))), audit.deleted(session, "listening")
+    for folder, objects in survey.groups["listening"].items():
+        if (test_id := folder.split("/")[1]) in deleted - known:
+            yield Find("leftover", folder, objects, is_folder=True)
+        elif test_id not in known and _is_old(objects, (survey.began - COPYING).timestamp()):
+            yield Find("unknown", folder, objects, is_folder=True)
 
 
 def _has_succeeded(session: Session, run_id: str) -> bool:

@@ -18,7 +18,7 @@ from dalsegno.storage.store import Store, open_store
 from dalsegno.wire.protocol import PartRecord, part_record_key
 
 from ..checkpoints import checkpoints
-from ..db.tables import Checkpoint, Job
+from ..db.tables import Checkpoint, Job, ListeningPair
 
 _CHECKPOINT = re.compile(r"runs/(\w+)/attempt-(\d{1,9})/step-\d+(?=/)")
 
@@ -38,12 +38,14 @@ class Unlisted(NamedTuple):
 class Findings:
     def __init__(self, backup: Session, store: Store) -> None:
         self._store = store
-        self._sizes = {one.key: one.size for folder in ("runs", "code") for one in store.list(folder)}
+        self._sizes = {one.key: one.size for folder in ("runs", "code", "listening") for one in store.list(folder)}
         self.runs_stored = {key.split("/")[1] for key in self._sizes if key.startswith("runs/")}
         listed = backup.scalars(select(Checkpoint).where(Checkpoint.run_id.is_not(None))).all()
         committed = [one for one in listed if one.status == "committed"]
         self.runs_listed = {str(one.run_id) for one in committed}
         self.lost = [one.id for one in committed if any(file.key not in self._sizes for file in checkpoints.files(one))]
+        sounds = backup.execute(select(ListeningPair.test_id, ListeningPair.key_a, ListeningPair.key_b))
+        self.silent_tests = {test_id for test_id, *keys in sounds if any(key not in self._sizes for key in keys)}
 
         settled = {one.key for one in listed if one.status not in ("uploading", "lost")}
         self.last_attempts: dict[str, int] = defaultdict(int)  # by run

@@ -84,7 +84,7 @@ def restore(service: Service, file: Path, who: Holder, store_is_lost: bool, dry_
             filter(None, (backup.scalar(select(func.max(one))) for one in (Clock.ticked_at, AuditEntry.time)))
         )
         with service.deciding() as session:
-            deleted = audit.deleted_runs(session)
+            deleted = audit.deleted(session, "run")
             if findings.runs_listed - deleted and not (findings.runs_listed & findings.runs_stored or store_is_lost):
                 raise Conflict(
                     f"the store at {service.store.url} holds none of this backup's runs, so nothing was changed. Is it "
@@ -145,6 +145,10 @@ class _Reconciler:
         for run in bereft:
             if run.state == "queued" and not checkpoints.committed(session, run.id):
                 move(session, run, "paused", f"{RESTORED}, and its checkpoints are gone; a resume starts it over")
+        self._report.warnings += [
+            f"the sounds of listening test {one} are gone from the store; its votes and its tally are back"
+            for one in sorted(findings.silent_tests)
+        ]
         self._report.runs = session.scalars(select(func.count()).where(Job.kind == "run")).one()
         return self._report
 

@@ -13,7 +13,7 @@ from dalsegno.storage.store import Store
 from ..db.database import Database
 from ..db.tables import Checkpoint, Job
 
-_SHARED = ("code", "uploads", "prepared")
+_SHARED = ("code", "uploads", "prepared", "listening")
 
 
 def count(database: Database, store: Store, project: str | None, most_runs: int) -> schemas.Storage:

@@ -24,6 +24,7 @@ from . import (
     evaluating,
     insights,
     inspecting,
+    listening,
     metrics,
     models,
     own_code,
@@ -42,7 +43,7 @@ from .examples import epilog
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 for subject in (
     *(serving, training, checking, inspecting, submitting, searching, uploading, runs, controlling, metrics),
-    *(insights, checkpoints, evaluating, comparing, models, own_code, cluster, access, teams, upkeep),
+    *(insights, checkpoints, evaluating, comparing, listening, models, own_code, cluster, access, teams, upkeep),
 ):
     app.add_typer(subject.commands)
 

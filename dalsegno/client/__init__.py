@@ -20,6 +20,7 @@ from ..storage.store import open_store, replacing, sha256
 from ..wire.kinds import KINDS, is_search, kind_of
 from .cluster import ClusterClient
 from .connection import LONG_SECONDS, route
+from .listening import ListeningClient
 
 if TYPE_CHECKING:
     from ..code.submitting import Packer
@@ -56,7 +57,7 @@ def through_outages(
         time.sleep(0.25)
 
 
-class Client(ClusterClient):
+class Client(ClusterClient, ListeningClient):
     """With no arguments it goes by `DALSEGNO_URL` and `DALSEGNO_TOKEN`, or else by what `dalsegno up` left."""
 
     # ---- Runs
@@ -383,13 +384,14 @@ class Client(ClusterClient):
         gate: list[Any] | None = None,
         weights: str | None = None,
         code: str | Path | None = None,
-        scorers: Sequence[str] | None = None,
+        scorers: Sequence[str | Mapping[str, Any]] | None = None,
         entry: str | None = None,
         scores: Mapping[str, str] | None = None,
         project: str | None = None,
+        processes: int | None = None,
         idempotency_key: str | None = None,
     ) -> Evaluation:
-        """The options are those under `evaluation` in a spec, and the `project` to charge, if not the run's."""
+        """The options are those under `evaluation` in a spec, the `project` to charge, and how many `processes`."""
         own = {
             "code": code and str(code),
             "scorers": scorers and [*scorers],
@@ -400,7 +402,7 @@ class Client(ClusterClient):
             {"evaluation": {name: value for name, value in own.items() if value} | {"data": data}}
         )
         body = {"checkpoint": ref, "baseline": baseline, "gate": gate, "weights": weights, **given["evaluation"]}
-        body |= {"project": project} if project else {}
+        body |= {name: value for name, value in (("project", project), ("processes", processes)) if value is not None}
         return self._call(
             Evaluation, "POST", "/evaluations", content=json.dumps(body), headers=_headers(idempotency_key)
         )

@@ -49,6 +49,6 @@ class Connection:
                 return
             params["cursor"] = page["next_cursor"]
 
-    def _fetch(self, path: str, target: Path) -> None:
-        with self.transport.stream("GET", path) as response, target.open("wb") as file:
+    def _fetch(self, path: str, target: Path, **options: Any) -> None:
+        with self.transport.stream("GET", path, **options) as response, target.open("wb") as file:
             file.writelines(response.iter_bytes())

@@ -5,7 +5,10 @@ from ..wire.kinds import JobKind
 from .basics import *
 from .checkpoints import *
 from .cluster import *
+from .code import *
 from .insights import *
+from .listening import *
+from .models import *
 from .runs import *
 from .searches import *
 from .storage import *

@@ -57,7 +57,7 @@ class Storage(BaseModel):
     size: int
     projects: list[ProjectStorage]  # this and the next go from the largest
     runs: list[RunStorage]
-    shared: dict[str, int]  # what is no run's: `code`, `uploads`, `prepared`, `unknown` and `other`
+    shared: dict[str, int]  # what is no run's: `code`, `uploads`, `prepared`, `listening`, `unknown` and `other`
     warnings: list[str]
 
 

@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 from support.api import Api
+from support.listening import two_runs
 from support.nodes import SPEC, PretendNode
 
 RELEASED = Path(__file__).parents[2] / "releases/0.1.0/audio_ssl/checkpoint"
@@ -64,6 +65,12 @@ def test_every_route_that_changes_something_leaves_an_entry(tmp_path):
         assert after != before and after[0]["by"] == "doer", route
         tried.add(route)
         return reply.json() if reply.headers.get("content-type") == "application/json" and reply.content else reply
+
+    test = change("POST /listening-tests", json=dict(zip("ab", two_runs(node, 1), strict=True)))["id"]
+    change("PUT /listening-tests/{test_id}/pairs/{number}/vote", test, "1", json={"choice": "tie"})
+    for verb in ("finish", "close"):
+        change(f"POST /listening-tests/{{test_id}}/{verb}", test)
+    change("DELETE /listening-tests/{test_id}", test)
 
     run = change("POST /runs", json=SPEC)["id"]
     node.work().ship(attempt := f"{run}-1", {"kind": "started", "total_steps": 100, "data": DATA})

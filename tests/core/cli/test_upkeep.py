@@ -8,6 +8,7 @@ import pytest
 
 from support.api import Api
 from support.cluster import DALSEGNO
+from support.listening import Listener, two_runs
 from support.nodes import PretendNode
 
 pytestmark = pytest.mark.slow
@@ -80,3 +81,15 @@ def test_doctor_does_not_fail_a_cluster_for_being_full(tmp_path, api, request):
     node.work()
     said = request.getfixturevalue("command")("doctor")
     assert "untried    the nodes, since no ready node has a free device" in said
+
+
+def test_a_listening_test_is_made_closed_and_exported(api, command, tmp_path):
+    test_id, *_ = (made := command("listening", "create", *two_runs(PretendNode(api), 6))).split()
+    assert f"{PREFIX}/ui/listening/{test_id}" in made
+    Listener(api, test_id, "listener").vote(lambda _: "b")
+    assert "B's share is 100% (95% interval 52% to 100%; pairs: 6), so B is preferred" in command(
+        "listening", "close", test_id, keys="y\n"
+    )
+    assert "pairs.jsonl: 6" in command("listening", "export", test_id, "--out", str(tmp_path / "votes"))
+    assert "Nothing was changed" in command("listening", "delete", test_id, keys="n\n", status=1)
+    assert "closed" in command("listening")
