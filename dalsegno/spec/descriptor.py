@@ -29,14 +29,16 @@ class Descriptor(BaseModel):
 
 
 def describe(spec: RunSpec) -> Descriptor:
+    """The scorers' scores are left out, since an evaluation may have other scorers."""
+    unscored = spec.model_copy(update={"evaluation": spec.evaluation.model_copy(update={"scorers": [], "scores": {}})})
     return Descriptor(
         summary=spec.summary,
         json_schema=spec.model_json_schema(),
-        scores=spec.scores,
+        scores=unscored.known_scores,
         paths=locations(spec),
         workload=spec.workload(),
         parameters=spec.parameter_count(),
-        encoders=spec.encoders(),
+        encoders=unscored.encoders(),
     )
 
 
@@ -99,9 +101,7 @@ class Described(RunSpec):
         return self._descriptor.workload
 
     def encoders(self) -> list[Encoder]:
-        """An evaluation may have other scorers than those that were described."""
-        own = (one for one in self._descriptor.encoders if not one.field.startswith("evaluation.scorers."))
-        return [*super().encoders(), *own]
+        return [*super().encoders(), *self._descriptor.encoders]
 
     def own_paths(self) -> dict[str, str]:
         shared = ("data.train", "data.validation", "evaluation.data", "init_from", "fork_from")

@@ -23,6 +23,7 @@ class Embedded(NamedTuple):
     file: str
     made: np.ndarray  # [vectors, width]
     real: np.ndarray  # the same, of the recording or of the text
+    recoded: np.ndarray | None = None  # of the recording after a round trip through the codec
 
 
 class Embedder:
@@ -41,12 +42,14 @@ class Embedder:
             for one, what in ((example, "example"), (output, "output"))
         )
         if isinstance(encoder, PictureEncoder):
-            pair = made.frames("frames"), given.frames("recording", "frames")
-            return Embedded(name, file, *(encoder.vector(frames)[None] for frames in pair))
-        sound = made.samples("audio"), (given if made.lacks("sample_rate") else made).rate("sample_rate")
+            videos = [made.frames("frames"), given.frames("recording", "frames")]
+            videos += [given.frames("frames")] if given.has("recording", "frames") else []
+            return Embedded(name, file, *(encoder.vector(frames)[None] for frames in videos))
+        sound = made.samples("audio"), (made if made.has("sample_rate") else given).rate("sample_rate")
         if self._scorer.about.use == "audio":
-            recorded = given.samples("recording", "audio"), given.rate("recording_rate", "sample_rate")
-            return Embedded(name, file, encoder.vectors(*sound, seconds), encoder.vectors(*recorded, seconds))
+            sounds = [sound, (given.samples("recording", "audio"), given.rate("recording_rate", "sample_rate"))]
+            sounds += [(given.samples("audio"), given.rate("sample_rate"))] if given.has("recording", "audio") else []
+            return Embedded(name, file, *(encoder.vectors(*one, seconds) for one in sounds))
         text = given.text("text")
         return Embedded(name, file, encoder.vector(*sound)[None], encoder.text_vector(text)[None]) if text else None
 
@@ -83,8 +86,8 @@ class _Values:
     def __init__(self, values: Any, whose: str) -> None:
         self._values, self._whose = values if isinstance(values, Mapping) else {}, whose
 
-    def lacks(self, key: str) -> bool:
-        return key not in self._values
+    def has(self, *keys: str) -> bool:
+        return all(key in self._values for key in keys)
 
     def samples(self, *keys: str) -> np.ndarray:
         def fits(value: Any) -> bool:

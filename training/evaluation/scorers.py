@@ -43,6 +43,8 @@ def score_outputs(
                 found[name] = observations(scorer.score, embedded[name], pulse)
             else:
                 print(f"{name} is left out, since no example has a text", flush=True)
+            if recoded := [one._replace(made=one.recoded) for one in embedded[name] if one.recoded is not None]:
+                found[f"{name}/codec"] = observations(scorer.score, recoded, pulse)
         found |= _by_functions(spec, outputs, assignment, pulse)
     found = team.gather(found)[0]
     outputs.unlink(missing_ok=True)

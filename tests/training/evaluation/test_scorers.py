@@ -20,7 +20,7 @@ def hum(pitch):
 class Hummer(Line):
     def load(self, path, training):
         x, y = super().load(path, training)
-        return {"x": x, "y": y, "audio": hum(y), "sample_rate": 8000}
+        return {"x": x, "y": y, "recording": hum(y), "audio": hum(y).round(decimals=4), "sample_rate": 8000}
 
     def loss(self, model, batch):
         return (model(batch["x"]) - batch["y"]).square()
@@ -94,6 +94,7 @@ def test_distances_and_an_own_statistic_show_a_gate_that_training_helped(own, en
     for name, check in zip(names, evaluated.checks, strict=True):
         assert evaluated.scores[name].low < check.value < evaluated.scores[name].high
         assert check.baseline == untrained.scores[name]["value"]
+    assert 0 < evaluated.scores["frechet_audio_distance/codec"].value < evaluated.scores["frechet_audio_distance"].value
 
 
 def test_a_missing_encoder_stops_a_run_before_it_trains(own, tmp_path):
@@ -115,10 +116,12 @@ def test_the_real_side_is_the_recording_where_there_is_one(encoder):
     example = {"audio": decoded, "sample_rate": 16000, "recording": recorded, "recording_rate": 8000}
     found = embed(example, {"audio": recorded, "sample_rate": 8000})
     np.testing.assert_array_equal(found.real, found.made)
+    np.testing.assert_array_equal(found.recoded, embed(example, example).made)
 
     embed, (recorded, decoded) = embedding(encoder("videomae"), "kernel_video_distance"), rng.random((2, 3, 8, 8, 3))
     found = embed({"frames": decoded, "recording": recorded}, {"frames": recorded})
     np.testing.assert_array_equal(found.real, found.made)
+    np.testing.assert_array_equal(found.recoded, embed({"frames": decoded}, {"frames": recorded}).real)
 
     embed, sound = embedding(encoder("clap"), "text_audio_agreement"), {"audio": rng.random(99), "sample_rate": 8000}
     assert embed({"text": None}, sound) is None
