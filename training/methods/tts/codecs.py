@@ -9,6 +9,7 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,11 +20,13 @@ from torch import Tensor, nn
 from dalsegno.errors import DataError
 
 from ...checkpoints.tensors import TensorFiles
-from ...media.griffin_lim import griffin_lim
-from ...media.mel import LogMel
+from ...codecs.coder import Coder
+from ...codecs.mel import Mel
+from ...codecs.opening import Choice, open_coder
+from ...codecs.projection import Projection
 from . import campplus
 from .release_config import SPEAKER_ENCODER, VOCODER
-from .spec import Model
+from .spec import VOICE_BANDS, Model
 from .vae import AudioVae
 from .waveforms import HANN, resample
 
@@ -41,7 +44,7 @@ class Posterior(NamedTuple):
         return self.mean + np.exp(self.log_std) * rng.standard_normal(self.mean.shape, np.float32)
 
 
-class Codec(ABC):
+class SpeechCodec(ABC):
     """Waveforms are mono, at the model's rate, and a whole number of patches long."""
 
     speaker_dim: int
@@ -49,8 +52,13 @@ class Codec(ABC):
     @abstractmethod
     def encode(self, samples: np.ndarray) -> Posterior: ...
 
+    def narrow(self, posterior: Posterior) -> Posterior:
+        """As the model sees it. This is apart from `encode`, since it may be fitted to what that has prepared."""
+        return posterior
+
     @abstractmethod
-    def decode(self, latents: np.ndarray) -> np.ndarray: ...
+    def decode(self, latents: np.ndarray) -> np.ndarray:
+        """Of narrowed latents."""
 
     @abstractmethod
     def speaker(self, samples: np.ndarray) -> np.ndarray:
@@ -60,28 +68,26 @@ class Codec(ABC):
         """[some, speaker_dim]: a training clip takes one of these at each use."""
         return self.speaker(samples)[None]
 
-    def loaded(self) -> Codec:
+    def loaded(self) -> SpeechCodec:
         """The codec, with no more need of its files."""
         return self
 
 
-class MelCodec(Codec):
-    """Log-mel frames, moved to about unit scale. It stands in for the VAE where there are no released weights."""
+class MelCodec(SpeechCodec):
+    """Log-mel frames, moved to about unit scale."""
 
     FLOOR, CENTRE, SPREAD = 1e-3, -4.0, 2.0
     LOUD = 1.5  # how far below a clip's loudest frame the frames of its speaker vector may lie; about 26 dB
 
-    def __init__(self, options: Model) -> None:
-        self.speaker_dim = 2 * options.latent_dim
-        self._log_mel = LogMel(options.sample_rate, 3 * options.hop, options.hop, options.latent_dim, floor=self.FLOOR)
+    def __init__(self, sample_rate: int, hop: int, bands: int) -> None:
+        self.speaker_dim, cpu = 2 * bands, torch.device("cpu")
+        self._coder = Coder(Mel(sample_rate, hop, bands, 3 * hop, self.FLOOR, cpu), cpu)
 
     def encode(self, samples: np.ndarray) -> Posterior:
-        return Posterior((self._log_mel(torch.from_numpy(samples)[None])[0].numpy() - self.CENTRE) / self.SPREAD)
+        return Posterior((self._coder.encode(samples[:, None]) - self.CENTRE) / self.SPREAD)
 
     def decode(self, latents: np.ndarray) -> np.ndarray:
-        # No sound within full scale has a log-mel near the bound, but an untrained model's might overflow.
-        log_mel = (torch.from_numpy(latents) * self.SPREAD + self.CENTRE).clamp(max=10)
-        return griffin_lim(self._log_mel, log_mel[None])[0].clamp(-1, 1).numpy()
+        return self._coder.decode(latents * self.SPREAD + self.CENTRE)[:, 0].clip(-1, 1)
 
     def speaker(self, samples: np.ndarray) -> np.ndarray:
         """The shape of the mean spectrum and of its spread, over the loud frames."""
@@ -91,7 +97,47 @@ class MelCodec(Codec):
         return np.concatenate([half - half.mean() for half in (loud.mean(0), loud.std(0))])
 
 
-class ReleasedCodec(Codec):
+class LearnedCodec(SpeechCodec):
+    """Any of the shared codecs that has weights. It is loaded when first needed, which a warm cache spares a run.
+
+    None of them knows speakers, so a voice is described by its log-mels.
+    """
+
+    def __init__(self, choice: Choice, projection: Path | None, device: torch.device) -> None:
+        self._choice, self._projection_file, self._device = choice, projection, device
+        self._voices = MelCodec(choice.sample_rate, choice.sample_rate // 50, VOICE_BANDS)
+        self.speaker_dim = self._voices.speaker_dim
+        self._opened: Coder | None = None
+        self._loading = threading.Lock()
+
+    @property
+    def _coder(self) -> Coder:
+        with self._loading:
+            self._opened = self._opened or open_coder(self._choice, self._device)
+            return self._opened
+
+    @cached_property
+    def _projection(self) -> Projection | None:
+        return Projection.read(self._projection_file) if self._projection_file else None
+
+    def loaded(self) -> SpeechCodec:
+        _ = self._coder, self._projection
+        return self
+
+    def encode(self, samples: np.ndarray) -> Posterior:
+        return Posterior(self._coder.encode(samples[:, None].repeat(self._coder.audio_channels, 1)))
+
+    def narrow(self, posterior: Posterior) -> Posterior:
+        return Posterior(self._projection.apply(posterior.mean)) if self._projection else posterior
+
+    def decode(self, latents: np.ndarray) -> np.ndarray:
+        return self._coder.decode(self._projection.undo(latents) if self._projection else latents).mean(1).clip(-1, 1)
+
+    def speaker(self, samples: np.ndarray) -> np.ndarray:
+        return self._voices.speaker(samples)
+
+
+class ReleasedCodec(SpeechCodec):
     """The AudioVAE and CAM++, in fp32. Each is loaded when first needed, so a run with a warm cache loads neither."""
 
     def __init__(self, options: Model, config: dict[str, Any], folder: Path, device: torch.device) -> None:
@@ -110,7 +156,7 @@ class ReleasedCodec(Codec):
     def speaker_encoder(self) -> campplus.CamPlusPlus:
         return self._load(SPEAKER_ENCODER, "model.", lambda: campplus.CamPlusPlus(self.speaker_dim))
 
-    def loaded(self) -> Codec:
+    def loaded(self) -> SpeechCodec:
         _ = self.vae, self.speaker_encoder
         return self
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from ...data.prepared import PreparedCache
 from ...data.segments import SPAN, Audio, refuse_if_cut_short
 from ...data.sounds import Sample, open_sound
 from ...seeds import seed_of
-from .codecs import Codec, Posterior
+from .codecs import Posterior, SpeechCodec
 from .model import Statistics
 from .spec import Layout, Spec
 from .tokens import Vocabulary
@@ -85,7 +85,7 @@ def text_of(clip: Example) -> str:
     return str((clip.facts if clip.part else clip.entry.fields)["text"])
 
 
-def prepare_clip(spec: Spec, vocabulary: Vocabulary, codec: Codec, sample: Sample) -> Prepared:
+def prepare_clip(spec: Spec, vocabulary: Vocabulary, codec: SpeechCodec, sample: Sample) -> Prepared:
     text, model = sample.cells.get("text", ""), spec.model
     if isinstance(text, bool) or not isinstance(text, str | int | float):
         raise Unusable(f"its text should be a string, not {text!r:.60}")
@@ -131,11 +131,17 @@ def _check_duration(spec: Spec, patches: int) -> None:
 
 class Clips(Dataset[Batch]):
     def __init__(
-        self, spec: Spec, cache: PreparedCache, vocabulary: Vocabulary, split: Split, weight: float | None
+        self,
+        spec: Spec,
+        cache: PreparedCache,
+        vocabulary: Vocabulary,
+        codec: SpeechCodec,
+        split: Split,
+        weight: float | None,
     ) -> None:
         super().__init__(split.name, weight, spec.train.micro_batch_size)
         self.examples = split.examples
-        self._spec, self._cache, self._vocabulary = spec, cache, vocabulary
+        self._spec, self._cache, self._vocabulary, self._codec = spec, cache, vocabulary, codec
         self._sizes = np.array([(clip.facts["patches"], clip.facts["tokens"]) for clip in split.examples])
 
     def __len__(self) -> int:
@@ -188,7 +194,7 @@ class Clips(Dataset[Batch]):
         return open_sound(files, self._cache, clip)
 
     def posterior(self, clip: Example) -> Posterior:
-        return Posterior(*(self._cache.array(clip, name) for name in clip.facts["posterior"]))
+        return self._codec.narrow(Posterior(*(self._cache.array(clip, name) for name in clip.facts["posterior"])))
 
     def draw(self, clip: Example, rng: np.random.Generator, training: bool) -> Utterance:
         model = self._spec.model
@@ -204,8 +210,13 @@ class Clips(Dataset[Batch]):
         )
 
 
-def latent_statistics(cache: PreparedCache, splits: Sequence[Split]) -> Statistics:
-    """Over a fixed subset of the clips."""
+def latents_to_fit(cache: PreparedCache, splits: Sequence[Split]) -> Iterator[np.ndarray]:
+    """The codec's own, of a fixed subset of the clips."""
     clips = sorted((clip for split in splits for clip in split.examples), key=lambda clip: seed_of(clip.id))
-    frames = np.concatenate([cache.array(clip, "mean") for clip in clips[:STATISTICS_CLIPS]], dtype=np.float64)
+    return (cache.array(clip, "mean") for clip in clips[:STATISTICS_CLIPS])
+
+
+def latent_statistics(cache: PreparedCache, codec: SpeechCodec, splits: Sequence[Split]) -> Statistics:
+    narrowed = [codec.narrow(Posterior(latents)).mean for latents in latents_to_fit(cache, splits)]
+    frames = np.concatenate(narrowed, dtype=np.float64)
     return Statistics(frames.mean(0).tolist(), frames.var(0).clip(min=LEAST_VARIANCE).tolist())

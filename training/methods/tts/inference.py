@@ -17,7 +17,7 @@ from dalsegno.spec.options import validate
 from ...data.segments import Audio
 from ...media.audio import AudioError, open_audio, write_audio
 from ...seeds import generator
-from .codecs import Codec
+from .codecs import SpeechCodec
 from .model import Network
 from .sampling import Flow, Reader, draw_patches
 from .spec import Generation
@@ -44,7 +44,7 @@ def _audio_path(path: str | Path) -> Path:
 
 
 class Synthesizer:
-    def __init__(self, network: Network, vocabulary: Vocabulary, codec: Codec) -> None:
+    def __init__(self, network: Network, vocabulary: Vocabulary, codec: SpeechCodec) -> None:
         self.network, self.vocabulary, self.codec = network, vocabulary, codec
         self.sample_rate = network.options.sample_rate
 
@@ -88,7 +88,7 @@ class Synthesizer:
         text, spoken = options.text.strip(), np.empty((0, *shape), np.float32)
         if voice is not None and options.voice_text:
             text = f"{options.voice_text.strip()}\n{text}"
-            spoken = self.codec.encode(voice).draw(rng).reshape(-1, *shape)
+            spoken = self.codec.narrow(self.codec.encode(voice)).draw(rng).reshape(-1, *shape)
         # The clip's last patch is partly padding. So it is drawn anew, and is no part of the result.
         history, redrawn = spoken[:-1], len(spoken[-1:])
         most = model.patches(options.max_seconds) if options.max_seconds else MOST_PATCHES - len(spoken)

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from dalsegno.spec.sections import Source
 from dalsegno.storage.model_folders import Progress
 
+from ...codecs.opening import PREPARED_BY, Choice
+from ...codecs.projection import PROJECTION, Projection
 from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared, Skipped
 from ...data.sounds import READ_BY, prepare_samples
@@ -21,7 +23,7 @@ from ...engine.method import Group, Method, Size, Weights
 from ...evaluation.scores import Gallery, Report
 from ...parallel.compiling import one_and_several
 from . import data, objective, release
-from .codecs import Codec, MelCodec, ReleasedCodec
+from .codecs import LearnedCodec, MelCodec, ReleasedCodec, SpeechCodec
 from .inference import Synthesizer
 from .manifests import columns_of, list_clips
 from .model import PARTS, Network, Statistics, initialize, part_of
@@ -30,6 +32,13 @@ from .spec import Spec, SpeechSource
 from .tokens import Vocabulary
 
 STATISTICS = "latent_statistics.json"
+CODEC_FIELDS = {
+    "kind": "model.codec",
+    "name": "model.codec_name",
+    "sample_rate": "model.sample_rate",
+    "hop": "model.hop",
+    "channels": "model.codec_channels",
+}
 
 
 class Tts(Method[Spec, Network, data.Batch]):
@@ -46,14 +55,14 @@ class Tts(Method[Spec, Network, data.Batch]):
         "waveforms.py",
         *READ_BY,
         "media/audio*.py",
-        "media/mel.py",
+        *PREPARED_BY,
     )
     counters = ("text_tokens", "audio_tokens", "clips")
-    scaled_by = (STATISTICS,)
+    scaled_by = (STATISTICS, PROJECTION)
 
     @cached_property
     def _release(self) -> release.KeptRelease | None:
-        """None for a model on log-mels."""
+        """None for a model on any other codec."""
         return release.KeptRelease(self.assets) if self.spec.model.codec == "audio_vae" else None
 
     @cached_property
@@ -61,10 +70,21 @@ class Tts(Method[Spec, Network, data.Batch]):
         return Vocabulary.from_folder(self._release.tokenizer) if self._release else Vocabulary.of_bytes()
 
     @cached_property
-    def codec(self) -> Codec:
+    def _choice(self) -> Choice | None:
+        model = self.spec.model
+        if not model.has_learned_codec:
+            return None
+        sizes = model.sample_rate, model.hop, model.codec_channels or model.latent_dim
+        return Choice(model.codec, model.codec_name, None, *sizes, self.spec.code, CODEC_FIELDS)
+
+    @cached_property
+    def codec(self) -> SpeechCodec:
+        model = self.spec.model
         if self._release:
-            return ReleasedCodec(self.spec.model, self._release.read(CONFIG), self._release.folder, self.device)
-        return MelCodec(self.spec.model)
+            return ReleasedCodec(model, self._release.read(CONFIG), self._release.folder, self.device)
+        if self._choice:
+            return LearnedCodec(self._choice, self.assets / PROJECTION if model.is_projected else None, self.device)
+        return MelCodec(model.sample_rate, model.hop, model.latent_dim)
 
     def adopt_release(self, folder: Path) -> None:
         self._keep(release.read_statistics(folder, self.spec.model.latent_dim))
@@ -76,6 +96,8 @@ class Tts(Method[Spec, Network, data.Batch]):
 
     def preparation_settings(self) -> Any:
         sizes = self.spec.model.model_dump(include={"codec", "sample_rate", "hop", "latent_dim", "patch_size"})
+        if self._choice:  # whose latents are cached as wide as they come
+            return [sizes | {"latent_dim": self._choice.channels}, self._choice.identity(self.files)]
         return [sizes, self._release and self._release.fingerprint()]
 
     def prepare(self, entry: Entry) -> Iterable[Prepared | Skipped]:
@@ -86,16 +108,21 @@ class Tts(Method[Spec, Network, data.Batch]):
         return data.admit_clip(self.spec, self.vocabulary, example, cast(SpeechSource, source).layout)
 
     def fit(self, corpus: Corpus) -> None:
-        if not (self.assets / STATISTICS).exists():  # weights from `init_from` keep those that they know
-            self._keep(data.latent_statistics(self.prepared, corpus.train))
+        if (self.assets / STATISTICS).exists():  # weights from `init_from` keep the latents that they know
+            return
+        if self.spec.model.is_projected:
+            wide = data.latents_to_fit(self.prepared, corpus.train)
+            Projection.fitted(wide, self.spec.model.latent_dim, "model.latent_dim").write(self.assets / PROJECTION)
+        self._keep(data.latent_statistics(self.prepared, self.codec, corpus.train))
 
     def _keep(self, statistics: Statistics) -> None:
         (self.assets / STATISTICS).write_text(json.dumps(statistics._asdict()))
 
     def datasets(self, splits: Sequence[Split], training: bool) -> list[data.Clips]:
-        return [
-            data.Clips(self.spec, self.prepared, self.vocabulary, split, self.source(split).weight) for split in splits
-        ]
+        return [self._clips(split, self.source(split).weight) for split in splits]
+
+    def _clips(self, split: Split, weight: float | None) -> data.Clips:
+        return data.Clips(self.spec, self.prepared, self.vocabulary, self.codec, split, weight)
 
     def build(self) -> Network:
         statistics = Statistics(**json.loads((self.assets / STATISTICS).read_text()))
@@ -155,7 +182,7 @@ class Tts(Method[Spec, Network, data.Batch]):
         render(self.inference(model), self.files, self._held_out(corpus), gallery, numbers)
 
     def _held_out(self, corpus: Corpus) -> list[data.Clips]:
-        return [data.Clips(self.spec, self.prepared, self.vocabulary, split, None) for split in corpus.validation]
+        return [self._clips(split, None) for split in corpus.validation]
 
     def export_release(self, weights: Weights, progress: Progress, folder: Path) -> bool:
         if self._release:

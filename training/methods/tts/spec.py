@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from dalsegno.errors import Problem
+from dalsegno.spec.codecs import MIMI, MIMI_CHANNELS, MIMI_HOP, MIMI_RATE, codec_kind, is_own_codec
 from dalsegno.spec.memory import Blocks, Workload, attention, feed_forward
 from dalsegno.spec.options import Count, Label, NameOrLocation, Natural, NonNegative, Options, PathKind, Positive, Share
 from dalsegno.spec.run import Request, RunSpec, Score
@@ -24,6 +25,7 @@ Part = Literal["llm", "embeddings", "patch_encoder", "flow_head", "stop_head"]
 Language = Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}$")]
 SCRATCH_VOCABULARY = 264  # the bytes, three markers and five control tokens
 RELEASED_VOCABULARY = 151_672
+VOICE_BANDS = 32  # of the log-mels that describe a voice where the codec has no speaker encoder
 SAFE_FINE_TUNING_LR = 2e-4  # the peak of the makers' pretraining
 
 
@@ -70,14 +72,19 @@ class FlowHead(Stack):
 
 
 class Model(Options):
-    codec: Literal["mel", "audio_vae"] = "mel"
-    """`audio_vae` comes with a release in `init_from`. `mel` is log-mel frames and Griffin-Lim, with no weights."""
+    codec: Annotated[str, *codec_kind("audio_vae")] = "mel"
+    """`mel`, which needs no weights; `mimi`, `dac`, `encodec` or `oobleck`; or your own `package.module:Class`.
+    `audio_vae` comes with a release in `init_from`."""
+    codec_name: NameOrLocation | None = None
+    """The codec's weights, by hub id or folder."""
+    codec_channels: Size | None = None
+    """Values in the codec's own frames. Default: `latent_dim`. More than that are projected down to it."""
     sample_rate: Annotated[int, Field(ge=4000, le=192_000)] = 16_000
     """In Hz. All audio is mixed to mono and resampled to it."""
     hop: Annotated[int, Field(ge=2, le=65536)] = 320
     """Samples in a frame of the codec."""
     latent_dim: Size = 64
-    """Values in a frame: the VAE's channels, or mel bands."""
+    """Values in a frame of the model: the codec's channels, their principal components, or mel bands."""
     patch_size: Annotated[int, Field(ge=2, le=64, multiple_of=2)] = 4
     """Frames in a patch, which is what one step of the language model speaks."""
     llm: Llm
@@ -92,6 +99,15 @@ class Model(Options):
     """Share of the training clips that have no speaker vector. Speaking without a voice clip needs some."""
     fm_sigma: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The noise that is left at the end of the flow."""
+
+    @property
+    def has_learned_codec(self) -> bool:
+        """Other than a release's."""
+        return self.codec not in ("mel", "audio_vae")
+
+    @property
+    def is_projected(self) -> bool:
+        return (self.codec_channels or 0) > self.latent_dim
 
     @property
     def patch_samples(self) -> int:
@@ -202,6 +218,11 @@ def _for_cpu(width: int, llm_depth: int, flow_depth: int) -> dict[str, Any]:
     }
 
 
+def _on_mimi(components: int) -> dict[str, Any]:
+    codec = {"codec": "mimi", "codec_name": MIMI, "codec_channels": MIMI_CHANNELS}
+    return {**codec, "sample_rate": MIMI_RATE, "hop": MIMI_HOP, "latent_dim": components, "patch_size": 2}
+
+
 # The patch encoder has no final norm. At the flow head's rate its output grows until it drowns the text.
 _FROM_SCRATCH = {"lr_scale": {"llm": 0.25, "patch_encoder": 0.03}}
 _BEST = {
@@ -241,6 +262,18 @@ class Spec(RunSpec):
             "train": {"steps": 2000, "micro_batch_seconds": 15, "log_every": 5, "validate_every": 250},
             "checkpoint": {**_BEST, "every_steps": 500},
         },
+        "mimi_tiny": {
+            "model": {**_for_cpu(96, 3, 2), **_on_mimi(32)},
+            "optimizer": {**_FROM_SCRATCH, "lr": 3e-3, "warmup_steps": 50, "weight_decay": 0.05, "floor": 0.02},
+            "train": {"steps": 3000, "micro_batch_seconds": 40, "log_every": 10, "validate_every": 500},
+            "checkpoint": {**_BEST, "every_steps": 1000},
+        },
+        "mimi_small": {
+            "model": {**_for_cpu(256, 6, 4), **_on_mimi(128)},
+            "optimizer": {**_FROM_SCRATCH, "lr": 1e-3, "warmup_steps": 500, "weight_decay": 0.05, "floor": 0.02},
+            "train": {"steps": 20_000, "micro_batch_seconds": 120, "log_every": 20, "validate_every": 1000},
+            "checkpoint": {**_BEST, "every_steps": 2000},
+        },
         # The makers' fine-tuning recipe. The sizes matter only without `init_from`.
         "dots_tts": {
             "model": {
@@ -273,10 +306,7 @@ class Spec(RunSpec):
                 yield Problem(f"model.{name}.width", "rotary positions need an even head size (width / heads)")
         if model.llm.heads % model.llm.kv_heads:
             yield Problem("model.llm.kv_heads", f"must divide model.llm.heads ({model.llm.heads})")
-        if model.codec == "audio_vae" and self.init_from is None:
-            yield Problem("model.codec", "the AudioVAE is not trained here; set init_from to a released model's folder")
-        if model.codec == "mel" and model.latent_dim > model.hop:
-            yield Problem("model.latent_dim", f"a hop of {model.hop} samples cannot fill {model.latent_dim} mel bands")
+        yield from self._codec_problems()
         if set(PartRates.model_fields) <= set(self.train.freeze):
             yield Problem("train.freeze", "this leaves nothing to train")
         needed = self.checkpoint.best_by
@@ -284,6 +314,23 @@ class Spec(RunSpec):
             yield Problem("checkpoint.best_by", f"{needed} needs evaluation.utterances above 0")
         elif needed == "word_error_rate" and not self.evaluation.recognizer:
             yield Problem("checkpoint.best_by", f"{needed} needs evaluation.recognizer")
+
+    def _codec_problems(self) -> Iterator[Problem]:
+        model = self.model
+        if model.codec == "audio_vae" and self.init_from is None:
+            yield Problem("model.codec", "the AudioVAE is not trained here; set init_from to a released model's folder")
+        if model.codec == "mel" and model.latent_dim > model.hop:
+            yield Problem("model.latent_dim", f"a hop of {model.hop} samples cannot fill {model.latent_dim} mel bands")
+        if not model.has_learned_codec:
+            for option in ("codec_name", "codec_channels"):
+                if getattr(model, option):
+                    yield Problem(f"model.{option}", f"the codec {model.codec} has no use for it; set it to null")
+        elif is_own_codec(model.codec) and not self.code:
+            yield Problem("model.codec", "say which folder holds it, with `code`")
+        elif not is_own_codec(model.codec) and not model.codec_name:
+            yield Problem("model.codec_name", f"name the weights of {model.codec}, by hub id or folder")
+        if model.codec_channels and model.codec_channels < model.latent_dim:
+            yield Problem("model.latent_dim", f"cannot exceed model.codec_channels ({model.codec_channels})")
 
     def warnings(self) -> Iterator[Problem]:
         yield from super().warnings()
@@ -300,7 +347,7 @@ class Spec(RunSpec):
 
     def workload(self) -> Workload:
         model, train = self.model, self.train
-        weights = self._weights(SCRATCH_VOCABULARY if model.codec == "mel" else RELEASED_VOCABULARY)
+        weights = self._weights(RELEASED_VOCABULARY if model.codec == "audio_vae" else SCRATCH_VOCABULARY)
         frozen = {*train.freeze, *(["embeddings"] if "llm" in train.freeze else [])}
         patches = model.patches(train.micro_batch_seconds)
 
@@ -319,7 +366,7 @@ class Spec(RunSpec):
 
     def parameter_count(self) -> int | None:
         """A release's depends on its tokenizer."""
-        return sum(self._weights(SCRATCH_VOCABULARY).values()) if self.model.codec == "mel" else None
+        return sum(self._weights(SCRATCH_VOCABULARY).values()) if self.model.codec != "audio_vae" else None
 
     def _weights(self, vocabulary: int) -> dict[Part, int]:
         """By part, with the embeddings apart from the rest of the language model."""
@@ -339,7 +386,8 @@ class Spec(RunSpec):
         patches += linear(latent, encoder.width) + linear(encoder.width * model.patch_size // 2, llm.width)
         square = linear(head.width, head.width)
         flow = head.depth * (block(head) + 6 * square + 2 * head.width // head.heads) + 4 * square
-        flow += sum(linear(inputs, head.width) for inputs in (256, llm.width, latent, latent, 2 * latent))
+        speaker = 2 * (VOICE_BANDS if model.has_learned_codec else latent)
+        flow += sum(linear(inputs, head.width) for inputs in (256, llm.width, latent, latent, speaker))
         flow += 2 * head.width + linear(head.width, latent)
         return {
             "embeddings": vocabulary * llm.width,
