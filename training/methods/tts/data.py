@@ -28,6 +28,7 @@ from .waveforms import even_edges, read_speech, resample, whole_patches
 
 STATISTICS_CLIPS = 2000
 MOST_SILENCE = 300  # seconds at a clip's ends; a file that is over the budget by more is not even read
+MOST_VOICE_SECONDS = 60  # of the clip that a row names as its voice
 LEAST_VARIANCE = 0.01  # a band above all the clips' content never leaves the floor
 
 
@@ -94,6 +95,9 @@ def prepare_clip(spec: Spec, vocabulary: Vocabulary, codec: SpeechCodec, sample:
             raise Unusable("it has no text; add one or remove " + ("it" if sample.part else "the line"))
     except ValueError as error:
         raise Unusable(str(error)) from None
+    if "voice" in sample.sounds:
+        with sample.open("voice") as audio:
+            read_speech(audio, MOST_VOICE_SECONDS)
     with sample.open() as audio:
         refuse_if_cut_short(sample.cells.get(SPAN), audio)
         samples, rate = read_speech(audio, spec.train.micro_batch_seconds + MOST_SILENCE)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import io
+import math
+import os
 import sys
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+import soundfile
 import torch
 from torch import Tensor
 
@@ -25,6 +30,7 @@ from .tokens import Vocabulary
 from .waveforms import read_speech, resample, trim, whole_patches
 
 MOST_PATCHES = 500
+MOST_CHANNELS = 8
 SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 
 
@@ -43,14 +49,35 @@ def _audio_path(path: str | Path) -> Path:
     return Path(path)
 
 
+def _as_file(voice: Any) -> IO[bytes]:
+    """So that samples are checked, mixed and resampled just as a file's are."""
+    if not (isinstance(voice, tuple) and len(voice) > 1 and isinstance(voice[1], Integral) and voice[1] > 0):
+        raise DalSegnoError("voice: give a file, or the samples with their rate in Hz: voice=(samples, 16000)")
+    samples, file = np.asarray(voice[0]), io.BytesIO()
+    if samples.dtype in (np.int16, np.int32):
+        samples = samples / -np.iinfo(samples.dtype).min
+    if samples.dtype.kind != "f" or samples.ndim not in (1, 2) or not 0 < math.prod(samples.shape[1:]) <= MOST_CHANNELS:
+        given = f"{samples.dtype} {list(samples.shape)}"
+        raise DalSegnoError(f"voice: should be floats, int16 or int32, [samples] or [samples, channels], not {given}")
+    soundfile.write(file, samples.astype(np.float32), int(voice[1]), "FLOAT", format="WAV")
+    file.seek(0)
+    return file
+
+
 class Synthesizer:
     def __init__(self, network: Network, vocabulary: Vocabulary, codec: SpeechCodec) -> None:
         self.network, self.vocabulary, self.codec = network, vocabulary, codec
         self.sample_rate = network.options.sample_rate
 
-    def speak(self, text: str, voice: str | Path | None = None, **options: Any) -> Speech:
-        """Say `text`, in the voice of an audio file if one is given. The options are those of `dalsegno generate`."""
-        return self._speak(validate(Generation, {"text": text, "voice": voice and Path(voice), **options}))
+    def speak(self, text: str, voice: str | Path | tuple[Any, int] | Speech | None = None, **options: Any) -> Speech:
+        """Say `text`, in the voice of an audio file, of `(samples, sample_rate)` or of earlier speech.
+
+        The options are those of `dalsegno generate`.
+        """
+        if voice is None or isinstance(voice, str | os.PathLike):
+            return self._speak(validate(Generation, {"text": text, "voice": Path(voice) if voice else None, **options}))
+        checked = validate(Generation, {"text": text, "voice": Path("the samples"), **options})
+        return self._speak(checked, _as_file(voice))
 
     def write(self, options: Generation, path: Path) -> None:
         _audio_path(path)
@@ -60,10 +87,10 @@ class Synthesizer:
             seconds = len(speech.samples) / self.sample_rate
             print(f"warning: the model had not stopped, and was cut off at {seconds:.1f} s", file=sys.stderr)
 
-    def read_voice(self, path: Path) -> np.ndarray:
+    def read_voice(self, path: Path, content: IO[bytes] | None = None) -> np.ndarray:
         """A voice clip as the codec gets it."""
         try:
-            with open_audio(path.expanduser()) as audio:
+            with open_audio(content or path.expanduser()) as audio:
                 audio.check()
                 return self.voice_of(audio)
         except AudioError as error:
@@ -73,8 +100,8 @@ class Synthesizer:
         samples, rate = read_speech(audio)
         return whole_patches(resample(trim(samples), rate, self.sample_rate), self.network.options.patch_samples)
 
-    def _speak(self, options: Generation) -> Speech:
-        voice = self.read_voice(options.voice) if options.voice else None
+    def _speak(self, options: Generation, content: IO[bytes] | None = None) -> Speech:
+        voice = self.read_voice(options.voice, content) if options.voice else None
         latents, stopped = self.generate(options, voice, generator("speech", options.seed))
         return Speech(self.codec.decode(latents), self.sample_rate, stopped)
 
@@ -100,7 +127,9 @@ class Synthesizer:
             raise DalSegnoError(str(error)) from None
 
         tokens = self.vocabulary.lay_out(options.layout, words, len(spoken) + most)
-        speaker = None if voice is None else self._tensor(options.speaker_scale * self.codec.speaker(voice))
+        speaker = None
+        if voice is not None and model.xvec_drop_rate < 1:  # or else the model has never been given one
+            speaker = self._tensor(options.speaker_scale * self.codec.speaker(voice))
         patches = draw_patches(
             Reader(network, tokens, self.vocabulary.audio),
             Flow(network, speaker, options.steps, options.guidance),

@@ -1,4 +1,4 @@
-"""Clips and their transcripts: from any source of audio that has text, and from LJSpeech's `metadata.csv`."""
+"""Clips and their transcripts: from any source of audio that has text, and from two formats without a header."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from ...data.sources import list_source
 from ...data.splits import Purpose
 from ...data.tables import DELIMITERS, HEADER_WITHIN, JSON_SUFFIXES, column_name, lines_of, read_text
 from ...media.audio import AUDIO_SUFFIXES
+from . import seed_lists
 from .spec import SpeechSource
 
 TEXT_COLUMNS = ("text", "transcript", "transcription", "sentence")
@@ -43,7 +44,7 @@ def list_clips(files: Files, source: SpeechSource, purpose: Purpose, most_second
     named = source.model_dump(include={"audio_column", "text_column"}, exclude_none=True)
     wanted = Wanted(columns_of(named), (), "text", "; name the column with the source's {}_column")
     if not named:
-        wanted = wanted._replace(own_format=partial(_headerless, files, source.audio_root is None))
+        wanted = wanted._replace(own_format=partial(_headerless, files, source.audio_root is None, purpose))
     listing = list_source(files, source, purpose, wanted)
     for entry in listing:
         if is_packed(entry):  # what was skipped of it is cached with it, so all that decides that must be in its key
@@ -53,13 +54,17 @@ def list_clips(files: Files, source: SpeechSource, purpose: Purpose, most_second
     return listing
 
 
-def _headerless(files: Files, is_in_wavs: bool, manifest: str, folder: str) -> list[Entry] | None:
+def _headerless(files: Files, is_in_wavs: bool, purpose: Purpose, manifest: str, folder: str) -> list[Entry] | None:
     if File(manifest).suffix in JSON_SUFFIXES or not files.is_file(manifest):
         return None
     name = posixpath.basename(manifest)
     lines = list(lines_of(read_text(files.read(File(manifest)), name)))
-    mark = _ljspeech_delimiter(lines)
-    return list(_ljspeech(lines, mark, name, folder, "wavs/" * is_in_wavs)) if mark else None
+    if not (mark := _ljspeech_delimiter(lines)):
+        return None
+    rows = {number: cells for number, row in _rows(lines, mark) if (cells := _cells(row, mark))}
+    if seed_lists.is_one(rows.values()):
+        return list(seed_lists.entries(files, rows, name, folder, purpose))
+    return list(_ljspeech(lines, mark, name, folder, "wavs/" * is_in_wavs))
 
 
 def _ljspeech_delimiter(lines: Sequence[str]) -> str | None:

@@ -20,6 +20,11 @@ _UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u
 SPARE_TOKENS = 16
 
 
+def digits_apart(text: str) -> str:
+    """Whisper writes the same spoken digits as '8652', '8, 6, 5, 2' or '8-6-5-2', and its rules spell a lone 1 out."""
+    return re.sub(r"\d", r" \g<0> ", re.sub(r"(?<=\d)\.(?=\d)", " ", re.sub(r"\bone\b", "1", text)))
+
+
 def word_errors(said: str, heard: str) -> tuple[int, int]:
     """The edits between two normalised texts, and the words in the first."""
     reference, hypothesis = (_UNSPACED.sub(r" \1 ", text).split() for text in (said, heard))
@@ -30,7 +35,7 @@ def word_errors(said: str, heard: str) -> tuple[int, int]:
 
 
 class Recognizer:
-    def __init__(self, name: str, language: str | None, device: torch.device) -> None:
+    def __init__(self, name: str, language: str | None, device: torch.device, by_digit: bool = False) -> None:
         from transformers import WhisperForConditionalGeneration, WhisperProcessor, logging
 
         place = str(model_folder(name)) if is_absolute(name) else name
@@ -44,6 +49,7 @@ class Recognizer:
             ) from None
         logging.set_verbosity_error()  # Whisper's `generate` warns of its own defaults at every clip
         self._model, self._language = model.float().to(device).eval(), language and language.lower()
+        self._by_digit = by_digit
         self._prompt: dict[str, Any] = {}
         if getattr(model.generation_config, "is_multilingual", False):
             if self._language and f"<|{self._language}|>" not in model.generation_config.lang_to_id:
@@ -66,4 +72,5 @@ class Recognizer:
         # Whisper's English rules also make "two" and "2" the same word.
         is_english = self._language == "en" if self._language else text.isascii()
         normalize = tokenizer.normalize if is_english else tokenizer.basic_normalize
-        return *word_errors(normalize(text), normalize(heard)), heard
+        texts = map(normalize, (text, heard))
+        return *word_errors(*(map(digits_apart, texts) if self._by_digit else texts)), heard

@@ -96,7 +96,8 @@ class Model(Options):
     cfg_droprate: Share = 0.2
     """Share of the training clips whose flow head sees nothing of the language model. Guidance needs some."""
     xvec_drop_rate: Share = 0.2
-    """Share of the training clips that have no speaker vector. Speaking without a voice clip needs some."""
+    """Share of the training clips that have no speaker vector. Speaking without a voice clip needs some; at 1, no
+    vector is ever used."""
     fm_sigma: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The noise that is left at the end of the flow."""
 
@@ -166,6 +167,11 @@ class SpeechEvaluation(Evaluation):
     """The Whisper model, by hub name or folder, that transcribes them; null leaves the word error rates out."""
     language: Language | None = None
     """The language that it is told to hear, such as `en`. Default: it guesses for each clip."""
+    numbers: Literal["whole", "digits"] = "whole"
+    """What counts as a word in a number. `digits` is for codes and telephone numbers, which are said digit by digit."""
+    continuation: bool | None = None
+    """Whether speech goes on from its voice clip and that clip's text, as the makers recommend, or has only the clip's
+    speaker vector. Default: it goes on only from the clips that a Seed-TTS-eval list names."""
 
 
 class Generation(Request):
