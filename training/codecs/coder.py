@@ -15,6 +15,7 @@ from ..media.audio import open_audio
 from .codec import Codec
 
 TILE_OVERLAP = 64  # frames
+SPARE_FRAMES = 8  # that a codec's padding may add
 READ_FRAMES = 16 * 1024  # of a long file at a time
 
 
@@ -44,8 +45,8 @@ class Coder:
         waveform = _sized(torch.from_numpy(samples).T, frames * codec.hop).to(self._device)
         for low, high, kept in tiles(frames, codec.tile_frames):
             latents = codec.encode(waveform[:, low * codec.hop : high * codec.hop])
-            # Padding may give a frame or a few more.
-            if not _is_matrix(latents) or len(latents) < high - low or latents.shape[1] != codec.channels:
+            fits = _is_matrix(latents) and 0 <= len(latents) - (high - low) <= SPARE_FRAMES
+            if not fits or latents.shape[1] != codec.channels:
                 raise self._misshapen("encode", latents, f"[{high - low} frames, {codec.channels} channels]")
             parts.append(latents[: high - low][kept])
         return torch.cat(parts).float().numpy(force=True)

@@ -22,7 +22,7 @@ class Mel(Codec):
 
     def encode(self, waveform: Tensor) -> Tensor:
         lacking = max(0, self._log_mel.n_fft - waveform.shape[-1])
-        return self._log_mel(torch.nn.functional.pad(waveform, (0, lacking)))[0]
+        return self._log_mel(torch.nn.functional.pad(waveform, (0, lacking)))[0, : waveform.shape[-1] // self.hop]
 
     def decode(self, latents: Tensor) -> Tensor:
         return griffin_lim(self._log_mel, latents.clamp(max=CEILING)[None])

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
+from safetensors import SafetensorError
 
 from dalsegno.errors import DalSegnoError, DataError, Problem, SpecError
 from dalsegno.spec.codecs import is_own_codec
@@ -18,7 +19,12 @@ from .codec import Codec
 from .coder import Coder
 from .pretrained import KINDS
 
-PREPARED_BY = ("codecs/*.py", "media/mel.py")  # for a method's `prepared_by`
+PREPARED_BY = (
+    "codecs/code*.py",
+    "codecs/mel.py",
+    "codecs/pretrained.py",
+    "media/mel.py",
+)  # for a method's `prepared_by`
 
 
 class Choice(NamedTuple):
@@ -73,6 +79,6 @@ def _published(choice: Choice, device: torch.device) -> Codec:
             return KINDS[choice.kind](place, device, choice.subfolder)
     except ImportError as error:
         raise DataError(f"{field}: this needs the package {error.name}; install it") from None
-    except (OSError, ValueError, RuntimeError, DalSegnoError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError, DalSegnoError) as error:
         raise DataError(f"{field}: cannot load '{choice.name}': {error}") from None
     raise DataError(f"{field}: audio needs an autoencoder; name one, or set {choice.fields['kind']}: mel")

@@ -17,6 +17,13 @@ from .codec import Codec
 
 def _load(kind: Any, name: str, subfolder: str | None, device: torch.device) -> Any:
     """Raises OSError or ValueError. The libraries themselves fill in what a folder lacks with random weights."""
+    from transformers import PretrainedConfig, logging
+
+    logging.disable_progress_bar()
+    if wanted := getattr(kind, "config_class", None):
+        found = PretrainedConfig.get_config_dict(name, subfolder=subfolder or "")[0].get("model_type")
+        if found != wanted.model_type:
+            raise ValueError(f"its model_type is {found!s:.60}, not {wanted.model_type}")
     model, report = kind.from_pretrained(
         name, subfolder=subfolder or "", use_safetensors=True, output_loading_info=True
     )

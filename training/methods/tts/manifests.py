@@ -35,7 +35,7 @@ def columns_of(named: Mapping[str, Any]) -> Columns:
     audio, text = (named.get(f"{what}_column") for what in ("audio", "text"))
     return Columns(
         {"audio": [column_name(audio)] if audio else AUDIO_COLUMNS},
-        {"text": [column_name(text)] if text else TEXT_COLUMNS},
+        {"text": [column_name(text)] if text else TEXT_COLUMNS, "voice_text": [seed_lists.VOICE_TEXT]},
     )
 
 

@@ -179,7 +179,7 @@ class Tts(Method[Spec, Network, data.Batch]):
     def render(self, model: Network, corpus: Corpus, gallery: Gallery, numbers: range) -> None:
         from .scores import render
 
-        render(self.inference(model), self.files, self._held_out(corpus), gallery, numbers)
+        render(self.spec, self.inference(model), self.files, self._held_out(corpus), gallery, numbers)
 
     def _held_out(self, corpus: Corpus) -> list[data.Clips]:
         return [self._clips(split, None) for split in corpus.validation]

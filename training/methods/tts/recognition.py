@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from dalsegno.errors import DataError
-from dalsegno.storage.fetching import model_folder
-from dalsegno.storage.locations import is_absolute
+from dalsegno.spec.encoders import Encoder
 
+from ...encoders.loading import load_model, load_processor
 from ...media.audio import resample
 
 # Thai, Lao, Burmese, Khmer, kana and Han have no spaces between words, so each of their characters counts as one.
@@ -35,25 +35,15 @@ def word_errors(said: str, heard: str) -> tuple[int, int]:
 
 
 class Recognizer:
-    def __init__(self, name: str, language: str | None, device: torch.device, by_digit: bool = False) -> None:
-        from transformers import WhisperForConditionalGeneration, WhisperProcessor, logging
-
-        place = str(model_folder(name)) if is_absolute(name) else name
-        try:
-            self._processor: Any = WhisperProcessor.from_pretrained(place)
-            model: Any = WhisperForConditionalGeneration.from_pretrained(place, use_safetensors=True)
-        except (OSError, ValueError, TypeError) as error:
-            raise DataError(
-                f"evaluation.recognizer: cannot load the Whisper model '{name}'; give a folder that has one, "
-                f"or null to do without word error rates ({error})"
-            ) from None
-        logging.set_verbosity_error()  # Whisper's `generate` warns of its own defaults at every clip
-        self._model, self._language = model.float().to(device).eval(), language and language.lower()
+    def __init__(self, encoder: Encoder, language: str | None, device: torch.device, by_digit: bool = False) -> None:
+        self._model = model = load_model(encoder, device, "WhisperForConditionalGeneration")
+        self._processor = load_processor(encoder, "WhisperProcessor")
+        self._language = language and language.lower()
         self._by_digit = by_digit
         self._prompt: dict[str, Any] = {}
         if getattr(model.generation_config, "is_multilingual", False):
             if self._language and f"<|{self._language}|>" not in model.generation_config.lang_to_id:
-                raise DataError(f"evaluation.language: '{name}' knows no language '{language}'")
+                raise DataError(f"evaluation.language: '{encoder.name}' knows no language '{language}'")
             self._prompt = {"task": "transcribe", "language": self._language}
 
     def errors(self, samples: np.ndarray, rate: int, text: str) -> tuple[int, int, str]:

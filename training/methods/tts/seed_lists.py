@@ -18,6 +18,7 @@ from ...data.splits import Purpose
 from ...media.audio import AUDIO_SUFFIXES
 
 LAYOUT = "name|voice text|voice clip|text"
+VOICE_TEXT = "Voice text"  # no table has this column, since the names of theirs are lowered
 
 
 def _is_row(cells: Sequence[str]) -> bool:
@@ -28,8 +29,10 @@ def is_one(rows: Collection[Sequence[str]]) -> bool:
     return 2 * sum(len(cells) > 3 and _is_row(cells) for cells in rows) >= len(rows) > 0
 
 
-def entries(files: Files, rows: Mapping[int, Sequence[str]], name: str, folder: str, purpose: Purpose) -> Iterator[Entry]:
-    """Each has the files `voice` and `audio`. With no recording, the voice clip stands in, and is marked as such."""
+def entries(
+    files: Files, rows: Mapping[int, Sequence[str]], name: str, folder: str, purpose: Purpose
+) -> Iterator[Entry]:
+    """Each has the files `voice` and `audio`. With no recording, the voice clip is both."""
     seen: Counter[str] = Counter()
     for number, cells in dropwhile(lambda row: len(row[1]) == 1, rows.items()):  # a spreadsheet's title
         where = f"{name}, line {number}"
@@ -43,5 +46,5 @@ def entries(files: Files, rows: Mapping[int, Sequence[str]], name: str, folder: 
         is_recorded = bool(named) or files.is_file(recording.uri)
         if not is_recorded and purpose != "evaluation":
             raise DataError(f"{where}: there is no recording at wavs/{clip}.wav, so it can only be evaluation.data")
-        fields = {"text": text, "voice_text": voice_text, "is_recorded": is_recorded}
-        yield Entry(numbered(clip, seen), {"audio": recording if is_recorded else voice_file, "voice": voice_file}, fields, where, clip)
+        sounds = {"audio": recording if is_recorded else voice_file, "voice": voice_file}
+        yield Entry(numbered(clip, seen), sounds, {"text": text, VOICE_TEXT: voice_text}, where, clip)

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from dalsegno.errors import Problem
 from dalsegno.spec.codecs import MIMI, MIMI_CHANNELS, MIMI_HOP, MIMI_RATE, codec_kind, is_own_codec
+from dalsegno.spec.encoders import Encoder
 from dalsegno.spec.memory import Blocks, Workload, attention, feed_forward
 from dalsegno.spec.options import Count, Label, NameOrLocation, Natural, NonNegative, Options, PathKind, Positive, Share
 from dalsegno.spec.run import Request, RunSpec, Score
@@ -167,11 +168,23 @@ class SpeechEvaluation(Evaluation):
     """The Whisper model, by hub name or folder, that transcribes them; null leaves the word error rates out."""
     language: Language | None = None
     """The language that it is told to hear, such as `en`. Default: it guesses for each clip."""
+    speaker_model: NameOrLocation | None = None
+    """A speaker verifier, such as `microsoft/wavlm-base-plus-sv`, for `verifier_similarity`."""
     numbers: Literal["whole", "digits"] = "whole"
     """What counts as a word in a number. `digits` is for codes and telephone numbers, which are said digit by digit."""
     continuation: bool | None = None
     """Whether speech goes on from its voice clip and that clip's text, as the makers recommend, or has only the clip's
     speaker vector. Default: it goes on only from the clips that a Seed-TTS-eval list names."""
+
+    @property
+    def recognizer_encoder(self) -> Encoder | None:
+        name = self.utterances and self.recognizer
+        return Encoder("evaluation.recognizer", name, "recognition") if name else None
+
+    @property
+    def speaker_encoder(self) -> Encoder | None:
+        name = self.utterances and self.speaker_model
+        return Encoder("evaluation.speaker_model", name, "speaker") if name else None
 
 
 class Generation(Request):
@@ -231,6 +244,7 @@ def _on_mimi(components: int) -> dict[str, Any]:
 
 # The patch encoder has no final norm. At the flow head's rate its output grows until it drowns the text.
 _FROM_SCRATCH = {"lr_scale": {"llm": 0.25, "patch_encoder": 0.03}}
+_OF_SPEECH = ("word_error_rate", "speaker_similarity", "verifier_similarity", "stop_rate")
 _BEST = {
     "best_by": "val/flow_loss"
 }  # a few hours of speech are soon overfitted, and most checkpoints get no evaluation
@@ -251,6 +265,8 @@ class Spec(RunSpec):
         "word_error_rate": Score("Of Whisper on generated speech; insertions can take it past 1.", "lowest"),
         "codec_word_error_rate": Score("The same on the real clips after a round trip through the codec.", None),
         "speaker_similarity": Score("Cosine of the speaker vectors of generated speech and its voice clip.", "highest"),
+        "verifier_similarity": Score("The same by evaluation.speaker_model, in place of the model's own.", "highest"),
+        "real_verifier_similarity": Score("The same for the real recording, in place of generated speech.", None),
         "stop_rate": Score("Share of the utterances that stop within twice the real length plus a second.", "highest"),
     }
     presets: ClassVar[dict[str, dict[str, Any]]] = {
@@ -316,10 +332,16 @@ class Spec(RunSpec):
         if set(PartRates.model_fields) <= set(self.train.freeze):
             yield Problem("train.freeze", "this leaves nothing to train")
         needed = self.checkpoint.best_by
-        if needed in ("word_error_rate", "speaker_similarity", "stop_rate") and not self.evaluation.utterances:
+        if needed in _OF_SPEECH and not self.evaluation.utterances:
             yield Problem("checkpoint.best_by", f"{needed} needs evaluation.utterances above 0")
         elif needed == "word_error_rate" and not self.evaluation.recognizer:
             yield Problem("checkpoint.best_by", f"{needed} needs evaluation.recognizer")
+        elif needed == "verifier_similarity" and not self.evaluation.speaker_model:
+            yield Problem("checkpoint.best_by", f"{needed} needs evaluation.speaker_model")
+
+    def encoders(self) -> list[Encoder]:
+        judges = filter(None, (self.evaluation.recognizer_encoder, self.evaluation.speaker_encoder))
+        return [*super().encoders(), *judges]
 
     def _codec_problems(self) -> Iterator[Problem]:
         model = self.model

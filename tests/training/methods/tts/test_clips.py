@@ -103,7 +103,7 @@ def test_batches_are_full_little_padded_and_in_no_order_of_length():
 def dataset(sizes, train):
     spec = resolved({"method": "tts", "data": {"train": "/clips.jsonl"}, "train": train})
     clips = [Example(Entry("", {}), "", "", {"patches": patches, "tokens": tokens}, True) for patches, tokens in sizes]
-    return Clips(spec, None, BYTES, Split("clips", clips), None)
+    return Clips(spec, None, BYTES, None, Split("clips", clips), None)
 
 
 def test_drop_rates_apply_in_training_and_never_in_validation(prepare, manifest):
@@ -125,7 +125,7 @@ def test_a_long_clip_has_speaker_vectors_of_several_windows(release, released):
 
 
 def test_the_mel_codec_gives_back_a_sound_with_the_same_spectrum():
-    codec = MelCodec(resolved({"method": "tts", "preset": "small", "data": {"train": "/clips.jsonl"}}).model)
+    codec = MelCodec(16_000, 320, 64)
     latents = codec.encode(sing("aiou", 110).astype(np.float32)).mean
     assert np.abs(codec.encode(codec.decode(latents)).mean - latents).mean() < 0.15 * latents.std()
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from dalsegno.errors import DataError, SpecError
-from dalsegno.training.methods.tts.recognition import Recognizer, word_errors
+from dalsegno.spec.encoders import Encoder
+from dalsegno.training.methods.tts.recognition import Recognizer, digits_apart, word_errors
 from support.needs import missing
 from support.training import resolved, train
 
@@ -112,19 +113,27 @@ def test_word_errors_count_characters_in_scripts_without_spaces(said, heard, exp
     assert word_errors(said, heard) == expected
 
 
+def test_digits_count_apart_however_they_are_grouped():
+    assert {" ".join(digits_apart(text).split()) for text in ("dial 1869", "dial one 8 69", "dial 1.8.69")} == {
+        "dial 1 8 6 9"
+    }
+
+
 def test_a_folder_without_whisper_is_named_by_its_field(tmp_path):
     with pytest.raises(DataError, match=r"evaluation\.recognizer: cannot load"):
-        Recognizer(str(tmp_path), None, torch.device("cpu"))
+        Recognizer(Encoder("evaluation.recognizer", str(tmp_path), "recognition"), None, torch.device("cpu"))
 
 
 @pytest.mark.slow
 def test_whisper_scores_the_model_and_the_codec(spec, tmp_path):
     try:
-        recognizer = Recognizer(WHISPER, "en", torch.device("cpu"))
+        recognizer = Recognizer(Encoder("", WHISPER, "recognition"), "en", torch.device("cpu"))
     except DataError:
         missing(f"cannot download {WHISPER}")
     errors, words, _ = recognizer.errors(np.zeros(8000, np.float32), 8000, "Dial, twenty-one!")
     assert (words, errors >= 2) == (2, True)  # "dial 21"
+    by_digit = Recognizer(Encoder("", WHISPER, "recognition"), "en", torch.device("cpu"), by_digit=True)
+    assert by_digit.errors(np.zeros(8000, np.float32), 8000, "zero one one five")[1] == 4
 
     evaluation = {"when": "final", "utterances": 1, "recognizer": WHISPER, "language": "en"}
     scores = train(tmp_path / "run", spec, {"evaluation": evaluation}).scores
