@@ -29,7 +29,8 @@ def render(
     for number, prompt in enumerate(in_turn(sources)[: numbers.stop]):
         if number in numbers:
             said = prompt.say(synthesizer, files, spec.evaluation.continuation, generator("speech", prompt.clip.id))
-            write_audio(gallery.sample(f"speech-{number + 1}.wav", said.caption), said.samples, synthesizer.sample_rate)
+            path = gallery.sample(f"speech-{number + 1}.wav", said.caption, text_of(prompt.clip))
+            write_audio(path, said.samples, synthesizer.sample_rate)
 
 
 class Scorer:
@@ -99,7 +100,7 @@ class Scorer:
                 self._add(prompt, score, errors / max(words, 1), words)
                 caption += f'; heard as "{heard}"'
             if sample:
-                write_audio(self._report.sample(f"{name}-{sample}", caption), samples, rate)
+                write_audio(self._report.sample(f"{name}-{sample}", caption, text_of(clip)), samples, rate)
 
     def _judge(self, prompt: Prompt, said: Said) -> None:
         rate, codec, clip = self._spec.model.sample_rate, self._synthesizer.codec, prompt.clip

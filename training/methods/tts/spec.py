@@ -244,6 +244,7 @@ def _on_mimi(components: int) -> dict[str, Any]:
 
 # The patch encoder has no final norm. At the flow head's rate its output grows until it drowns the text.
 _FROM_SCRATCH = {"lr_scale": {"llm": 0.25, "patch_encoder": 0.03}}
+_BY_MUON = {"kind": "muon", "lr_scale": {"patch_encoder": 0.03}, "weight_decay": 0.05, "floor": 0.02}
 _OF_SPEECH = ("word_error_rate", "speaker_similarity", "verifier_similarity", "stop_rate")
 _BEST = {
     "best_by": "val/flow_loss"
@@ -286,13 +287,13 @@ class Spec(RunSpec):
         },
         "mimi_tiny": {
             "model": {**_for_cpu(96, 3, 2), **_on_mimi(32)},
-            "optimizer": {**_FROM_SCRATCH, "lr": 3e-3, "warmup_steps": 50, "weight_decay": 0.05, "floor": 0.02},
-            "train": {"steps": 3000, "micro_batch_seconds": 40, "log_every": 10, "validate_every": 500},
-            "checkpoint": {**_BEST, "every_steps": 1000},
+            "optimizer": {**_BY_MUON, "lr": 3e-3, "warmup_steps": 50},
+            "train": {"steps": 1000, "micro_batch_seconds": 40, "log_every": 10, "validate_every": 100},
+            "checkpoint": {**_BEST, "every_steps": 500},
         },
         "mimi_small": {
             "model": {**_for_cpu(256, 6, 4), **_on_mimi(128)},
-            "optimizer": {**_FROM_SCRATCH, "lr": 1e-3, "warmup_steps": 500, "weight_decay": 0.05, "floor": 0.02},
+            "optimizer": {**_BY_MUON, "lr": 1e-3, "warmup_steps": 500},
             "train": {"steps": 20_000, "micro_batch_seconds": 120, "log_every": 20, "validate_every": 1000},
             "checkpoint": {**_BEST, "every_steps": 2000},
         },
@@ -367,7 +368,7 @@ class Spec(RunSpec):
                 "optimizer.lr", f"{self.optimizer.lr:g} is likely to wreck released weights; try preset: dots_tts"
             )
         if self.init_from is None and self.preset == "dots_tts":
-            yield Problem("init_from", "is not set, so this fine-tuning recipe starts from random weights, on log-mels")
+            yield Problem("init_from", "is not set, so this fine-tuning recipe starts from random weights")
         if self.init_from is None and self.train.freeze:
             yield Problem("train.freeze", "without init_from, the frozen parts keep their random weights")
         if self.model.flow_head.width <= self.model.latent_dim:
