@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
+
+from dalsegno.spec.own_code import SCRIPT
 
 from ..db.tables import Job, RunScore
 from ..jobs import jobs
@@ -15,8 +18,26 @@ PRIMARY = "primary"  # stands for each run's own primary score
 
 def counts_for(evaluation: Job, run: Job) -> bool:
     """Scores on other data, of other weights or by other code are not the run's own."""
+    return not departures(evaluation, run)
+
+
+def departures(evaluation: Job, run: Job) -> list[str]:
     ours, theirs = evaluation.spec["evaluation"], run.spec["evaluation"]
-    return all(ours.get(term) == theirs.get(term) for term in ("data", "weights", "entry", "code"))
+    return [term for term in ("data", "weights", "entry", "code") if ours.get(term) != theirs.get(term)]
+
+
+def measured_on(spec: dict[str, Any], *, is_evaluation: bool = True) -> str:
+    """The data of a spec's evaluations, or else of what it validates and renders while training, in words."""
+    data = spec.get("data") or {}
+    if sources := (is_evaluation and spec["evaluation"].get("data")) or data.get("validation"):
+        return _listed(sources)
+    if spec["method"] == SCRIPT or not data.get("train"):
+        return "the data that its code reads"
+    return f"files held out from {_listed(data['train'])}"
+
+
+def _listed(sources: list[dict[str, Any]]) -> str:
+    return ", ".join(one["uri"] + (f" ({one['split']})" if one.get("split") else "") for one in sources)
 
 
 def update_from(session: Session, evaluation: Job) -> None:

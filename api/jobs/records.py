@@ -13,7 +13,7 @@ from dalsegno.wire import journal
 from dalsegno.wire.protocol import checkpoint_key
 
 from ..db.tables import Attempt, Checkpoint, Job, new_id, now
-from ..metrics import metrics
+from ..metrics import clock, metrics
 from . import bad_records, logs
 from .states import move, note
 
@@ -43,6 +43,7 @@ class RecordWriter:
                 job.total_steps = record.total_steps or None
             case journal.Measured():
                 self._add_points(record.step, record.values)
+                self._reach(record.step, moment)
                 job.step = attempt.last_step = record.step
             case journal.DeviceReadings() if job.traits.trains and job.state == "running":
                 self._add_points(job.step, record.values)
@@ -73,6 +74,11 @@ class RecordWriter:
             steps.append(step)
             column.append(value)
 
+    def _reach(self, step: int, moment: datetime) -> None:
+        """Only the first word of a step says when it was made: a resume validates its checkpoint's step again."""
+        if step > self._job.step and self._job.traits.trains:
+            self._add_points(step, {clock.REACHED: moment.timestamp()})
+
     def _start(self, record: journal.Started, moment: datetime) -> None:
         session, attempt, job = self._session, self._attempt, self._job
         attempt.training_from = moment
@@ -81,6 +87,7 @@ class RecordWriter:
         if not job.traits.trains:
             return
         metrics.withdraw(session, job, record.step)
+        self._add_points(record.step, {clock.STARTED: moment.timestamp()})
         job.step = attempt.first_step = attempt.last_step = record.step
         job.total_steps, job.parameters = record.total_steps or None, record.parameters or None
         job.trainable_parameters = record.trainable_parameters or None
@@ -95,6 +102,7 @@ class RecordWriter:
         session, attempt, job = self._session, self._attempt, self._job
         if rank == 0:
             attempt.blocked_seconds += record.blocked_seconds
+            self._reach(record.step, moment)
             job.step = attempt.last_step = max(job.step, record.step)
         if not session.scalar(select(Checkpoint.id).filter_by(attempt_id=attempt.id, step=record.step)):
             place = {

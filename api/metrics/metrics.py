@@ -28,6 +28,8 @@ MAX_OWN_SERIES = 2000
 LAST_STEP = 2**62
 # The trainer's, even before it has written them.
 RESERVED = ("train/loss", "train/lr", "train/grad_norm", "val/loss")
+# Begins the name of a series that is kept for the service itself and listed nowhere. No user's name has a comma.
+UNLISTED = ","
 
 Columns = tuple[Sequence[int], Sequence[float]]  # steps and values
 
@@ -144,7 +146,8 @@ def read(
     if not (overview := session.connection().execute(_OVERVIEW, bounds).all()):
         raise NotFound(f"there is no run '{run_id}'")
     stored = {row.name: row for row in overview if row.id}
-    wanted = {name: stored.get(name) for name in (stored if names is None else names)}
+    names = [name for name in stored if not name.startswith(UNLISTED)] if names is None else names
+    wanted = {name: stored.get(name) for name in names}
     tails = defaultdict(list)
     if (ids := [row.id for row in wanted.values() if row]) and overview[0].revision > (cursor or 0):
         for series_id, points in session.connection().execute(_TAILS, bounds | {"ids": ids}):
@@ -257,7 +260,7 @@ def _set_last(series: Series, points: np.ndarray) -> None:
 
 def _show_latest(job: Job, changed: Iterable[Series]) -> None:
     latest = dict(job.latest)
-    for series in changed:
+    for series in (one for one in changed if not one.name.startswith(UNLISTED)):
         latest[series.name] = "NaN" if series.last_value is None else to_json(series.last_value)
         if series.last_step is None:
             del latest[series.name]

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Response
+from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import StreamingResponse
 from sqlalchemy import select
 
 from dalsegno import schemas
 from dalsegno.storage.locations import within
-from dalsegno.storage.store import open_store
+from dalsegno.storage.store import Store, open_store
+from dalsegno.wire.protocol import StoredCheckpoint, StoredFile
 
 from ..access import projects
 from ..access.auth import Holder
 from ..checkpoints import aliases, checkpoints, registration
+from ..checkpoints.archives import Archive
 from ..db.tables import Alias, AliasLimit, AliasMove, Checkpoint
-from ..errors import NotFound
+from ..errors import Conflict, NotFound
 from ..jobs import jobs
 from ..service import Service
 from . import views
-from .downloads import Range, download
+from .downloads import Range, attachment, download
 from .inputs import VIEWER, Admin, Member, Paging, TheService
 from .lanes import LaneRoute, lane
 
@@ -68,11 +70,32 @@ def delete_checkpoint(service: TheService, who: Member, ref: str) -> None:
 def get_checkpoint_file(service: TheService, ref: str, path: str, range: Range = None) -> StreamingResponse:
     with service.database.reading() as session:
         stored = checkpoints.stored(checkpoints.find(session, ref))
-    key = next((file.key for file in stored.files if file.path == path), None)
-    store = open_store(stored.origin, patient=False) if stored.origin else service.store
-    if key is None or (stored.origin and not within(store.uri(key), service.settings.data_roots)):
+    if not (files := [file for file in stored.files if file.path == path]):
         raise NotFound(f"checkpoint {ref} has no file '{path}'")
-    return download(store, key, "application/octet-stream", range)
+    return download(_store_of(service, stored, files), files[0].key, "application/octet-stream", range)
+
+
+@router.get("/checkpoints/{ref}/archive")
+@lane("store")
+def get_checkpoint_archive(service: TheService, ref: str) -> StreamingResponse:
+    """A tar of one folder that `dalsegno.load` opens, with the assets that are stored outside the checkpoint's `uri`."""
+    with service.database.reading() as session:
+        checkpoint = checkpoints.find(session, ref)
+        stored, saved_at = checkpoints.stored(checkpoint), checkpoint.saved_at
+        name = f"{checkpoint.run_id}-step-{checkpoint.step}" if checkpoint.run_id else checkpoint.id
+    archive = Archive(_store_of(service, stored, stored.files), stored.files, name, saved_at)
+    return attachment(f"{name}.tar", "application/x-tar", archive.size, archive.pieces())
+
+
+def _store_of(service: Service, stored: StoredCheckpoint, wanted: list[StoredFile]) -> Store:
+    """A registered model's files are served only while they lie in the data roots."""
+    if not stored.origin:
+        return service.store
+    store = open_store(stored.origin, patient=False)
+    for file in wanted:
+        if not within(store.uri(file.key), service.settings.data_roots):
+            raise NotFound(f"checkpoint {stored.id} has no file '{file.path}'")
+    return store
 
 
 @router.put("/checkpoints/{ref}/pin")
@@ -81,15 +104,22 @@ def pin_checkpoint(service: TheService, who: Member, ref: str) -> schemas.Checkp
 
 
 @router.delete("/checkpoints/{ref}/pin")
-def unpin_checkpoint(service: TheService, who: Member, ref: str) -> schemas.Checkpoint:
-    return _set_pin(service, who, ref, False)
+def unpin_checkpoint(
+    service: TheService,
+    who: Member,
+    ref: str,
+    keep: Annotated[bool, Query(description="Refuse if its run's retention would delete it at once.")] = False,
+) -> schemas.Checkpoint:
+    return _set_pin(service, who, ref, False, keep)
 
 
-def _set_pin(service: Service, who: Holder, ref: str, pinned: bool) -> schemas.Checkpoint:
+def _set_pin(service: Service, who: Holder, ref: str, pinned: bool, keep: bool = False) -> schemas.Checkpoint:
     with service.deciding() as session:
         projects.permit(session, who, "pin" if pinned else "unpin", checkpoint := checkpoints.find(session, ref))
         checkpoint.pinned = pinned
         checkpoints.prune(session, checkpoint.run_id)
+        if keep and checkpoint.status != "committed":
+            raise Conflict(f"only its pin keeps checkpoint {checkpoint.id}, so unpinning would delete it")
         return views.checkpoint(session, checkpoint, service.store)
 
 

@@ -33,6 +33,12 @@ def download(store: Store, key: str, media_type: str, wanted: str | None) -> Str
     return StreamingResponse(piece_by_piece("store", chain([first], chunks)), 206 if part else 200, headers, media_type)
 
 
+def attachment(name: str, media_type: str, size: int, pieces: Iterator[bytes]) -> StreamingResponse:
+    """A file to save, which is made as it is sent. `name` is of the service's own making, and needs no escapes."""
+    headers = {"Content-Length": str(size), "Content-Disposition": f'attachment; filename="{name}"'}
+    return StreamingResponse(piece_by_piece("store", pieces), 200, headers, media_type)
+
+
 def _part(wanted: str | None, size: int) -> range | None:
     """None for the whole, which is also the answer to a form of range that is not served."""
     ends = re.fullmatch(r"bytes=([0-9]{0,18})-([0-9]{0,18})", wanted or "")

@@ -11,7 +11,7 @@ from dalsegno.errors import Problem, SpecError
 
 from ..access import projects
 from ..jobs import jobs
-from ..metrics import history, metrics
+from ..metrics import clock, history, metrics
 from .inputs import VIEWER, Bounded, Member, TheService, whole_number
 from .lanes import LaneRoute
 from .replies import encoded, streamed
@@ -48,6 +48,13 @@ def get_history(
     with service.database.reading() as session:
         page = history.read(session, jobs.find(session, "run", run_id), name, cursor)
     return streamed(page.as_json())
+
+
+@router.get("/runs/{run_id}/clock", tags=["runs"], response_model=schemas.RunClock)
+def get_clock(service: TheService, run_id: str) -> Response:
+    """When it reached its steps, for charts by time."""
+    with service.database.reading() as session:
+        return encoded(clock.read(session, jobs.find(session, "run", run_id)))
 
 
 @router.post("/runs/{run_id}/metrics", tags=["runs"], response_model=schemas.Written)

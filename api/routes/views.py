@@ -7,7 +7,8 @@ from operator import attrgetter
 from typing import Any
 from urllib.parse import quote
 
-from sqlalchemy.orm import Session
+from sqlalchemy import select
+from sqlalchemy.orm import Session, object_session
 
 from dalsegno import schemas
 from dalsegno.spec.descriptor import Descriptor
@@ -16,7 +17,7 @@ from dalsegno.wire.kinds import JobKind
 
 from ..checkpoints import checkpoints, finals
 from ..db import tables
-from ..evaluations import evaluations
+from ..evaluations import evaluations, run_scores
 from ..metrics import sparklines
 from ..runs.goodput import goodput
 from ..runs.rows import AnyRun
@@ -112,8 +113,17 @@ def evaluation(job: tables.Job) -> schemas.Evaluation:
             "automatic": job.automatic,
             "warnings": [*job.warnings, *_result(job).get("warnings", [])],
             "test_set": _result(job).get("test_set"),
+            "measured_on": run_scores.measured_on(job.spec),
+            "differs_in": _departures(job),
         }
     )
+
+
+def _departures(job: tables.Job) -> list[str]:
+    """Most evaluations are automatic ones, which cost no query."""
+    session = None if job.automatic else object_session(job)
+    run = session and session.scalar(select(tables.Job).filter_by(id=job.run_id))
+    return run_scores.departures(job, run) if run else []
 
 
 def preparation(job: tables.Job) -> schemas.Preparation:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 from urllib.parse import quote
 
 from sqlalchemy import bindparam, select
@@ -17,7 +18,7 @@ from dalsegno.wire.protocol import UploadedFiles
 
 from ..db.tables import Attempt, Job, Profile, Sample, new_id, now
 from ..errors import Conflict, NotFound
-from ..evaluations import evaluations
+from ..evaluations import evaluations, run_scores
 from ..jobs import attempts, bad_records
 from ..jobs.states import note
 
@@ -57,11 +58,24 @@ def sample_sets(session: Session, run: Job) -> list[schemas.SampleSet]:
     for row in session.scalars(select(Sample).filter_by(job_id=run.id).order_by(Sample.name)):
         url = f"/runs/{run.id}/samples/{row.step}/{quote(row.name)}"
         rendered[row.step].append(schemas.Sample.model_validate(vars(row) | {"url": url}))
-    sets = [schemas.SampleSet(step=step, evaluation_id=None, samples=samples) for step, samples in rendered.items()]
+    about = _origin(run, run, (run.data or {}).get("validation_set"))
+    sets = [schemas.SampleSet(step=step, samples=samples, **about) for step, samples in rendered.items()]
     for job in session.scalars(select(Job).filter_by(run_id=run.id, kind="evaluation").order_by(Job.number)):
         if samples := evaluations.samples(job):
-            sets.append(schemas.SampleSet(step=job.step, evaluation_id=job.id, samples=samples))
+            about = _origin(job, run, (job.result or {}).get("test_set"))
+            sets.append(schemas.SampleSet(step=job.step, samples=samples, **about))
     return sorted(sets, key=lambda one: one.step)
+
+
+def _origin(job: Job, run: Job, data_digest: str | None) -> dict[str, Any]:
+    """What a set of samples says of the job that made it: the run itself, or one of its evaluations."""
+    return {
+        "evaluation_id": None if job is run else job.id,
+        "measured_on": run_scores.measured_on(job.spec, is_evaluation=job is not run),
+        "data_digest": data_digest,
+        "weights": job.spec["evaluation"].get("weights", "raw"),
+        "is_own": run_scores.counts_for(job, run),
+    }
 
 
 def request_profile(session: Session, run: Job, steps: int, who: str) -> Profile:

@@ -104,6 +104,8 @@ class Evaluation(Job):
     automatic: bool = False  # its run's spec asked for it
     warnings: list[str] = []
     test_set: str | None = None  # a digest of the data that it was measured on
+    measured_on: str | None = None  # that data, in words
+    differs_in: list[str] = []  # which of data, weights, entry and code are not the run's; with none, these are its scores
 
 
 class Compared(BaseModel):

@@ -38,6 +38,15 @@ class History(BaseModel):
     rewind_to: int | None = None  # a resume has withdrawn points: drop those of earlier pages past this step
 
 
+class RunClock(BaseModel):
+    """About 1,000 of a run's steps at most, evenly spread. One that it went on from is there again, at that time."""
+
+    steps: list[int]
+    wall: list[float]  # seconds since 1970
+    training: list[float]  # seconds, without waits, pauses, start-ups and what a fault undid
+    estimated_until: int | None  # up to this step only the times of starts and checkpoints were kept
+
+
 class NewPoints(BaseModel, extra="forbid"):
     steps: Annotated[list[Step], FailFast()]  # or a million bad ones would make a million errors
     values: Annotated[list[Number], FailFast()]
@@ -59,6 +68,10 @@ class SampleSet(BaseModel):
     step: int
     evaluation_id: str | None  # None: it was rendered while training
     samples: list[Sample]
+    measured_on: str | None = None  # the data that its prompts are from, in words
+    data_digest: str | None = None  # an evaluation's `test_set`, or else the run's `data.validation_set`
+    weights: str = "raw"
+    is_own: bool = True  # it was made as the run's spec says
 
 
 class NewProfile(BaseModel, extra="forbid"):
