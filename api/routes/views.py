@@ -25,7 +25,7 @@ from ..scheduling.leases import UNREACHABLE
 
 _AS_STORED = (
     *("name", "method", "project", "notes", "forked_from", "requested", "step", "total_steps", "latest", "scores"),
-    *("warnings", "spec", "parameters", "trainable_parameters", "stopped_early", "search_id"),
+    *("warnings", "spec", "parameters", "trainable_parameters", "stopped_early", "search_id", "scored_step"),
 )
 _stored = attrgetter(*_AS_STORED)
 

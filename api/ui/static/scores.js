@@ -2,21 +2,58 @@
 
 import { h } from "./dom.js";
 import { NONE, number, whole } from "./format.js";
-import { card, table } from "./widgets.js";
+import { badge, card, stateBadge, table } from "./widgets.js";
 
 const hasInterval = ({ low, high }) => Number.isFinite(low) && Number.isFinite(high);
 const interval = (score) => (hasInterval(score) ? `${number(score.low)} to ${number(score.high)}` : NONE);
 const direction = (better) => better && h("span.tag", better === "lowest" ? "lower is better" : "higher is better");
 
-/** `entries` are `{label, color, scores}`. `about` describes the scores, and gives their order. */
+const isOtherCode = ({ differs_in: terms }) => terms.includes("entry") || terms.includes("code");
+export const isOwn = (evaluation) => !evaluation.differs_in.length;
+export const weightsOf = ({ weights }) => (weights === "raw" ? "raw weights" : `EMA ${weights}`);
+
+/** Its data, and whatever else sets it apart from plain scores of the model. */
+export function measuredOn(evaluation) {
+  const { measured_on: data, weights } = evaluation;
+  return [data, weights !== "raw" && weightsOf(evaluation), isOtherCode(evaluation) && "by other code than the run's"].filter(Boolean).join(", ");
+}
+
+/** Equal for evaluations of the same examples. */
+export const testSetOf = (evaluation) => evaluation.test_set ?? evaluation.measured_on;
+
+/** Stands over scores that may be set side by side. */
+export function testSetHeading(evaluations, ...tags) {
+  const places = [...new Set(evaluations.map((one) => one.measured_on))].join("; the same as ");
+  const [{ test_set: digest }] = evaluations;
+  return h("div.measured", h("h2", h("span.muted", "Measured on "), places), digest && h("code.muted", { title: "A digest of its examples" }, digest), tags.map((tag) => tag && h("span.tag", tag)));
+}
+
+export const labelOf = (evaluation) => [`step ${whole(evaluation.step)}`, evaluation.weights !== "raw" && weightsOf(evaluation), isOtherCode(evaluation) && "other code"].filter(Boolean).join(", ");
+
+/** Green is for a gate that was passed, and for nothing else. */
+export function verdictBadge(evaluation) {
+  const { state, verdict, checks } = evaluation;
+  if (state !== "succeeded") return stateBadge(evaluation);
+  if (verdict) return badge(`gate ${verdict}`, verdict);
+  return checks.length ? badge("gate undecided", "paused") : badge("no gate", "none");
+}
+
+export function checkLine({ score, rule, limit, min_improvement: gain, passed, message }) {
+  const outcome = passed == null ? badge("undecided", "paused") : badge(passed ? "passed" : "failed");
+  return h("div.check", outcome, h("code", gain == null ? `${score}: ${rule} ${limit}` : `${score}: min_improvement ${gain}`), h("span.muted", message));
+}
+
+/** `entries` are `{label, color, scores}`, and may have paired `differences` from the first. `about` describes the scores, and gives their order. */
 export function scoreCards(entries, about) {
   const order = Object.keys(about);
   const stem = (name) => name.split("/")[0];
   const names = [...new Set(entries.flatMap((entry) => Object.keys(entry.scores)))];
-  names.sort((a, b) => order.indexOf(stem(a)) - order.indexOf(stem(b)));
+  const place = (name) => [...order, stem(name)].indexOf(stem(name)); // those that nothing describes come last
+  names.sort((a, b) => place(a) - place(b));
   if (entries.length === 1) return scoreTable(names.map((name) => [name, about[stem(name)] ?? {}]), entries[0]);
   const cards = names.map((name) => scoreCard(name, about[stem(name)] ?? {}, entries.filter((entry) => name in entry.scores)));
-  return cards.length > 0 && [h("div.grid.wide", cards), h("p.muted", "A bar is a 95% interval. A statistic of the whole set has none.")];
+  const pairing = entries.some((entry) => entry.differences) && ` Δ is the difference from ${entries[0].label} on the same examples, and has a colour where its own interval leaves out zero.`;
+  return cards.length > 0 && [h("div.grid.wide", cards), h("p.muted", "A bar is a 95% interval.", pairing)];
 }
 
 /** One evaluation has nothing to be plotted against. */
@@ -29,6 +66,14 @@ function scoreTable(described, { label, scores }) {
   return card(`Scores of ${label}`, table(["Score", "Value#", "95% interval#", "n#", "", ""], described.map(row)));
 }
 
+function change(difference, better) {
+  if (!difference) return null;
+  const { value, low, high } = difference;
+  const isSure = better && hasInterval(difference) && (low > 0 || high < 0);
+  const tone = isSure && (value > 0 === (better === "highest") ? "better" : "worse");
+  return h("small.change", { class: tone }, `Δ ${value > 0 ? "+" : ""}${number(value)}`, hasInterval(difference) && ` (${interval(difference)})`, tone && `, ${tone}`);
+}
+
 function scoreCard(name, { description, better }, entries) {
   const scores = entries.map((entry) => entry.scores[name]);
   const ends = scores.flatMap(({ value, low, high }) => [value, low, high]).filter(Number.isFinite);
@@ -36,7 +81,7 @@ function scoreCard(name, { description, better }, entries) {
   const place = (value) => (most > least ? (100 * (value - least)) / (most - least) : 50);
   const best = better && entries.length > 1 && Math[better === "lowest" ? "min" : "max"](...scores.map((score) => score.value).filter(Number.isFinite));
 
-  function row({ label, color }, index) {
+  function row({ label, color, differences }, index) {
     const { value, low, high, n } = scores[index];
     const bar = hasInterval(scores[index]) && h("i", { style: { left: `${place(low)}%`, width: `${place(high) - place(low)}%` } });
     return h(
@@ -45,7 +90,7 @@ function scoreCard(name, { description, better }, entries) {
       h("th", { title: label }, label),
       h("td.grow", h("div.interval", { style: { color } }, bar, Number.isFinite(value) && h("b", { style: { left: `${place(value)}%` } }))),
       h("td.num", { class: value === best && "best" }, number(value)),
-      h("td.num.muted", interval(scores[index])),
+      h("td.num.muted", interval(scores[index]), change(differences?.[name], better)),
     );
   }
 

@@ -2,16 +2,20 @@
 
 import { param, params, setParams } from "../address.js";
 import { element, h, render } from "../dom.js";
-import { byName } from "../format.js";
-import { colour, empty, searchBox, toggle } from "../widgets.js";
+import { byName, whole } from "../format.js";
+import { unlessGone } from "../gone.js";
+import { colour, empty, searchBox, select, toggle } from "../widgets.js";
+import { AXES, STEPS } from "./axes.js";
 import { Chart } from "./chart.js";
 import { Feed } from "./feed.js";
 import { loadPlotly } from "./plotly.js";
+import { RangeFields } from "./range-fields.js";
 
-const FIRST_GROUPS = ["train", "val", "speed", "time"];
-const FIRST_NAMES = [/^\w+\/loss$/, /loss/, /\/grad_norm$/, /\/lr$/];
+const UNGROUPED = "metrics"; // of names with no prefix, which is how most scripts log
+const FIRST_GROUPS = [UNGROUPED, "train", "val", "speed", "time"];
+const FIRST_NAMES = [/^(\w+\/)?loss$/, /loss/, /\/grad_norm$/, /\/lr$/];
 
-const groupOf = (name) => (name.includes("/") ? name.split("/")[0] : "other");
+const groupOf = (name) => (name.includes("/") ? name.split("/")[0] : UNGROUPED);
 const rank = (index) => (index < 0 ? 99 : index);
 const inOrder = (a, b) =>
   rank(FIRST_GROUPS.indexOf(groupOf(a))) - rank(FIRST_GROUPS.indexOf(groupOf(b))) ||
@@ -19,8 +23,10 @@ const inOrder = (a, b) =>
   rank(FIRST_NAMES.findIndex((pattern) => pattern.test(a))) - rank(FIRST_NAMES.findIndex((pattern) => pattern.test(b))) ||
   byName(a, b);
 
+const axis = () => (Object.hasOwn(AXES, param("by")) ? AXES[param("by")] : STEPS);
+
 function zoomed() {
-  const [from, to] = param("steps").match(/^(\d{1,15})-(\d{1,15})$/)?.slice(1).map(Number) ?? [];
+  const [from, to] = param(axis().param).match(/^(\d{1,15}(?:\.\d+)?)-(\d{1,15}(?:\.\d+)?)$/)?.slice(1).map((end) => axis().round(Number(end))) ?? [];
   return from < to ? [from, to] : undefined;
 }
 
@@ -31,7 +37,9 @@ export class Board {
   #runs = [];
   #marks = [];
   #feeds = new Map();
+  #clocks = new Map();
   #charts = new Map();
+  #fields = new RangeFields((from, to) => this.zoom(from, to));
   #refresh;
   #frame;
   #watcher = new IntersectionObserver((entries) => this.#noticed(entries), { rootMargin: "200px" });
@@ -46,7 +54,7 @@ export class Board {
     });
   }
 
-  /** `runs` are `{run, color}`. */
+  /** `runs` are `{run, color}`, and `marks` are `{kind, step}`, with the `run` that they are of if there are several. */
   show(runs, marks = []) {
     const isOtherSet = runs.length !== this.#runs.length;
     [this.#runs, this.#marks] = [runs, marks];
@@ -54,15 +62,17 @@ export class Board {
     this.#draw();
   }
 
-  /** All charts share one range of steps. With no arguments it is the whole run. */
+  /** All charts share one range, in steps or seconds. With no arguments it is the whole run. */
   zoom(from, to) {
-    const first = Math.max(Math.floor(from), 0);
-    this.#change({ steps: to > from ? `${first}-${Math.max(Math.ceil(to), first + 1)}` : null });
+    const { param: name, round, grain } = axis();
+    const first = Math.max(round(from), 0);
+    this.#fields.forget();
+    this.#change({ [name]: to > from ? `${first}-${round(Math.max(to, first + grain))}` : null });
     this.#refresh();
   }
 
-  point(step) {
-    for (const chart of this.#charts.values()) if (chart.isVisible || step === null) chart.point(step);
+  point(x) {
+    for (const chart of this.#charts.values()) if (chart.isVisible || x === null) chart.point(x);
   }
 
   widen(name) {
@@ -101,16 +111,37 @@ export class Board {
   async #update() {
     const wanted = [...this.#charts].flatMap(([name, chart]) => (chart.isVisible ? this.#linesOf(name) : []));
     if (!wanted.length) return;
-    const steps = param("steps");
-    const updates = [...Map.groupBy(wanted, (line) => line.run.id)].map(async ([id, lines]) => {
-      // The old feed stays on show until the new range has arrived.
-      const known = this.#feeds.get(id);
-      const feed = known?.steps === steps ? known.feed : new Feed(this.page, id, zoomed());
-      await feed.update([...new Set(lines.map((line) => line.name))]);
-      this.#feeds.set(id, { steps, feed });
-    });
+    // Whoever shows the board tells of a run that was deleted.
+    const updates = [...Map.groupBy(wanted, (line) => line.run.id).values()].map((lines) => unlessGone(this.#fetch(lines)));
     await Promise.all([loadPlotly(), ...updates]);
     this.#draw();
+  }
+
+  async #fetch(lines) {
+    const [{ run }] = lines;
+    if (axis() !== STEPS) await this.#readClock(run);
+    const [zoom, scale] = [zoomed(), this.#scale(run)];
+    const steps = zoom && scale?.stepsWithin(zoom);
+    // The old feed stays on show until the new range has arrived.
+    const known = this.#feeds.get(run.id);
+    const feed = known?.steps === String(steps) ? known.feed : new Feed(this.page, run.id, steps);
+    await feed.update([...new Set(lines.map((line) => line.name))]);
+    this.#feeds.set(run.id, { steps: String(steps), feed });
+  }
+
+  async #readClock(run) {
+    const stamp = `${run.state} ${run.attempts.length} ${run.step}`;
+    if (this.#clocks.get(run.id)?.stamp === stamp) return;
+    const clock = await this.page.get(`/runs/${run.id}/clock`);
+    this.#clocks.set(run.id, { stamp, clock, scales: new Map() });
+  }
+
+  /** Where a run's steps lie on the axis. By time there is none until its clock has arrived. */
+  #scale(run) {
+    if (axis() === STEPS) return STEPS.scale();
+    const { clock, scales } = this.#clocks.get(run.id) ?? {};
+    if (clock && !scales.has(axis())) scales.set(axis(), axis().scale(clock));
+    return scales?.get(axis());
   }
 
   #chart(name) {
@@ -126,18 +157,43 @@ export class Board {
     const all = [...new Set(this.#runs.flatMap(({ run }) => Object.keys(run.latest)))];
     if (!all.length) return render(this.element, h("div.card", empty("No metrics yet", "Charts appear with the first step.")));
     const names = all.filter((name) => name.toLowerCase().includes(param("find").toLowerCase())).sort(inOrder);
-    const seriesOf = ({ run, name }) => this.#feeds.get(run.id)?.feed.series.get(name);
-    const lines = new Map(names.map((name) => [name, this.#linesOf(name).map((line) => ({ ...line, series: seriesOf(line) })).filter((line) => line.series)]));
-    const step = Math.max(1, ...this.#runs.map(({ run }) => run.step));
+    const lines = new Map(names.map((name) => [name, this.#linesOf(name).flatMap((line) => this.#placed(line))]));
+    const extent = this.#extent();
     const groups = [...Map.groupBy(names, groupOf)].map(([group, members]) => this.#group(group, members));
-    render(this.element, this.#toolbar(step, [...lines.values()].flat()), groups.length ? groups : empty("No metric matches"));
+    render(this.element, this.#toolbar(extent, [...lines.values()].flat()), this.#caveats(), groups.length ? groups : empty("No metric matches"));
 
-    const settings = { marks: this.#marks, smoothing: smoothing(), isLog: param("log") === "1" };
+    const marks = this.#marks.map((mark) => ({ ...mark, x: this.#scale(mark.run ?? this.#runs[0].run)?.place(mark.step, mark.kind !== "checkpoint") }));
+    const settings = { axis: axis(), marks, smoothing: smoothing(), isLog: param("log") === "1" };
     const [zoom, wide] = [zoomed(), params("wide")];
     for (const [name, own] of lines) {
-      const range = zoom ?? [0, Math.max(step, ...own.map(({ series }) => series.steps.at(-1) ?? 0))];
+      const range = zoom ?? [extent[0], Math.max(extent[1], ...own.map(({ series }) => series.x.at(-1) ?? 0))];
       this.#chart(name).show({ ...settings, lines: own, range, isWide: wide.includes(name) });
     }
+  }
+
+  #placed(line) {
+    const [series, scale] = [this.#feeds.get(line.run.id)?.feed.series.get(line.name), this.#scale(line.run)];
+    return series && scale ? [{ ...line, series: scale.placed(series) }] : [];
+  }
+
+  /** From the first start to the last step, of all the runs. */
+  #extent() {
+    const ends = this.#runs.flatMap(({ run }) => this.#scale(run)?.ends(run) ?? []);
+    const first = ends.length ? Math.min(...ends) : 0;
+    return [first, Math.max(first + axis().grain, ...ends)];
+  }
+
+  #caveats() {
+    if (axis() === STEPS) return null;
+    return this.#runs.map(({ run }) => {
+      const { steps, estimated_until: until } = this.#clocks.get(run.id)?.clock ?? {};
+      if (!steps) return null;
+      if (!steps.length) return h("div.callout", `${run.name} has not trained, so its points have no times. Chart them by step.`);
+      return [
+        steps[0] > 0 && h("div.callout", `${run.name} has no times before step ${whole(steps[0])}, so it is drawn from there.`),
+        until != null && h("div.callout", `Up to step ${whole(until)}, ${run.name} kept only the times of its starts and checkpoints. Those between are estimated.`),
+      ];
+    });
   }
 
   #group(group, names) {
@@ -146,10 +202,13 @@ export class Board {
     return h("section.group", { key: group }, title, isOpen && h("div.grid", names.map((name) => this.#chart(name).element)));
   }
 
-  #toolbar(step, lines) {
-    const [from, to] = zoomed() ?? [];
-    const end = (label, value, placeholder, change) =>
-      h("input.step", { key: label, type: "number", min: 0, "aria-label": label, value: value ?? "", placeholder, onchange: (event) => change(event.target.valueAsNumber) });
+  #toolbar(extent, lines) {
+    const zoom = zoomed();
+    const choose = (event) => {
+      setParams({ by: event.target.value, seconds: null }); // a range of one kind of time means nothing in another
+      this.zoom(...(zoomed() ?? []));
+    };
+    const axes = Object.entries(AXES).map(([name, { title }]) => [name, title]);
     const kinds = new Set(this.#marks.map((mark) => mark.kind));
     if (lines.some(({ series }) => series.nonfinite.some(Boolean))) kinds.add("non-finite");
     const oninput = (event) => this.#change({ smoothing: Number(event.target.value) || null });
@@ -158,8 +217,9 @@ export class Board {
       searchBox("Filter metrics", param("find"), (find) => this.#change({ find })),
       h("label.inline", "Smoothing", h("input", { type: "range", min: 0, max: 1, step: 0.05, value: smoothing(), oninput })),
       toggle("Log scale", param("log") === "1", (on) => this.#change({ log: on ? 1 : null })),
-      h("span.inline", { title: "Or drag across a chart" }, "Steps", end("First step", from, 0, (value) => this.zoom(value || 0, to ?? step)), "to", end("Last step", to, step, (value) => this.zoom(from ?? 0, value || step))),
-      to && h("button", { onclick: () => this.zoom() }, "Reset zoom"),
+      h("label.inline", "By", select({ "aria-label": "Chart by", value: axis() === STEPS ? "" : param("by"), onchange: choose }, [["", STEPS.title], ...axes])),
+      this.#fields.show(axis(), zoom, extent),
+      zoom && h("button", { onclick: () => this.zoom() }, "Reset zoom"),
       h("span.spacer"),
       [...kinds].map((kind) => h("span.line.muted", h("i.mark", { class: kind }), kind)),
     );

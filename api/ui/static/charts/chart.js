@@ -1,4 +1,4 @@
-// One chart. plotly reads markup in any text that it is given, so it gets only numbers: the title, the marks and
+// One chart. plotly reads markup in any text that it is given, so it gets only numbers and times: the title, the marks and
 // the tooltip are ours.
 
 import { element, h, render } from "../dom.js";
@@ -13,13 +13,13 @@ const AXIS = { zeroline: false, nticks: 6, ticklabelstandoff: 4 };
 const SPARSE = 40; // up to this many points are drawn as dots
 
 function traces({ series, color }, smoothing, span) {
-  const { steps: x, values, min, max } = series;
+  const { x, values, min, max } = series;
   const trace = (y, line, more) => ({ type: "scatter", mode: "lines", x, y, line, ...more });
   const isBucketed = min.some((value, index) => value !== max[index]);
   const band = [trace(min, { width: 0 }, { connectgaps: true }), trace(max, { width: 0 }, { connectgaps: true, fill: "tonexty", fillcolor: `${color}38` })];
   const raw = smoothing > 0 ? [trace(values, { color: `${color}48`, width: 1 })] : [];
   const dots = x.length <= SPARSE && { mode: "lines+markers", marker: { color, size: 5 }, cliponaxis: false };
-  return [...(isBucketed ? band : raw), trace(smoothed(series, smoothing, span), { color, width: 1.6 }, dots)];
+  return [...(isBucketed ? band : raw), trace(smoothed({ steps: x, values }, smoothing, span), { color, width: 1.6 }, dots)];
 }
 
 export class Chart {
@@ -37,16 +37,17 @@ export class Chart {
     this.board = board;
   }
 
-  /** `lines` are `{label, color, series}`, and `marks` are `{kind, step}`. */
+  /** `lines` are `{label, color, series}`, and `marks` are `{kind, step, x}`. A series has `x`, its places on `axis`. */
   show(shown) {
     this.#shown = shown;
     this.element.classList.toggle("wide", shown.isWide);
     this.#frame();
+    this.#plot.classList.toggle("stale", !shown.lines.length);
     if (this.isVisible && window.Plotly && shown.lines.length) this.#draw();
   }
 
-  point(step) {
-    this.#pointer = step;
+  point(x) {
+    this.#pointer = x;
     this.#frame();
   }
 
@@ -55,7 +56,7 @@ export class Chart {
   }
 
   #draw() {
-    const { lines, range, smoothing, isLog } = this.#shown;
+    const { lines, axis, range, smoothing, isLog } = this.#shown;
     const { clientWidth: width, clientHeight: height } = this.#plot;
     const inputs = [width, height, ...range, smoothing, isLog, ...lines.flatMap((line) => [line.series, line.color])];
     if (!width || (inputs.length === this.#drawn.length && inputs.every((input, index) => input === this.#drawn[index]))) return;
@@ -70,7 +71,7 @@ export class Chart {
     const layout = {
       ...{ width, height, margin: MARGIN, showlegend: false, hovermode: false, paper_bgcolor: "#0000", plot_bgcolor: "#0000", font: { size: 11 } },
       dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger has to scroll the page
-      xaxis: { ...AXIS, range: [...range], showgrid: false, tickformat: range[1] - range[0] > range[1] / 10 && range[1] >= 1e4 ? "~s" : ",~f" },
+      xaxis: { ...AXIS, range: [...range], showgrid: false, ...axis.ticks(range, width) },
       yaxis: { ...AXIS, fixedrange: true, tickformat: ".5~g", minorloglabels: "complete", ...scale },
     };
     Plotly.react(this.#plot, lines.flatMap((line) => traces(line, smoothing, range[1] - range[0])), layout, CONFIG);
@@ -84,20 +85,20 @@ export class Chart {
     const [from, to] = this.#shown.range;
     const share = (event.clientX - left - MARGIN.l) / (width - MARGIN.l - MARGIN.r);
     this.#isHovered = event.type === "pointermove" && share >= 0 && share <= 1;
-    this.board.point(this.#isHovered ? Math.round(from + share * (to - from)) : null);
+    this.board.point(this.#isHovered ? this.#shown.axis.round(from + share * (to - from)) : null);
   }
 
   #frame() {
     const { lines, range, isWide } = this.#shown;
     const [from, to] = range;
-    const left = (step) => `${(100 * (step - from)) / (to - from)}%`;
-    const faults = lines.flatMap(({ series }) => series.steps.filter((_, index) => series.nonfinite[index])).map((step) => ({ kind: "non-finite", step }));
-    const marks = [...this.#shown.marks, ...faults].filter(({ step }) => step >= from && step <= to);
+    const left = (x) => `${(100 * (x - from)) / (to - from)}%`;
+    const faults = lines.flatMap(({ series }) => series.x.flatMap((x, index) => (series.nonfinite[index] ? { kind: "non-finite", step: series.steps[index], x } : [])));
+    const marks = [...this.#shown.marks, ...faults].filter(({ x }) => x >= from && x <= to);
     const readings = lines.filter(({ series }) => series.steps.length).map((line) => reading(line, this.#pointer ?? to));
     const overlay = h(
       "div.overlay",
       { style: { inset: `${MARGIN.t}px ${MARGIN.r}px ${MARGIN.b}px ${MARGIN.l}px` } },
-      marks.map(({ kind, step }) => h("i.mark", { class: kind, style: { left: left(step) } })),
+      marks.map(({ kind, x }) => h("i.mark", { class: kind, style: { left: left(x) } })),
       this.#pointer !== null && h("i.crosshair", { style: { left: left(this.#pointer) } }),
       this.#isHovered && this.#tooltip(readings, marks),
     );
@@ -105,25 +106,25 @@ export class Chart {
     const hover = (event) => this.#hover(event);
     render(
       this.element,
-      h("header", h("h2", { title: this.title }, this.title), readings.slice(0, 3).map((one) => h("span.reading", { title: one.label }, lines.length > 1 && swatch(one.color), one.text)), h("button.quiet.square", widen, icon("widen"))),
+      h("header", h("h2", { title: this.title }, this.title), readings.slice(0, 3).map((one) => h("span.reading", { title: `${one.label} at step ${whole(one.step)}` }, lines.length > 1 && swatch(one.color), one.text)), h("button.quiet.square", widen, icon("widen"))),
       h("div.canvas", { onpointermove: hover, onpointerleave: hover }, this.#plot, overlay),
     );
   }
 
   #tooltip(readings, marks) {
-    const [from, to] = this.#shown.range;
-    const near = Map.groupBy(marks.filter(({ step }) => Math.abs(step - this.#pointer) <= (to - from) / 60), (mark) => mark.kind);
+    const { axis, range: [from, to] } = this.#shown;
+    const near = Map.groupBy(marks.filter(({ x }) => Math.abs(x - this.#pointer) <= (to - from) / 60), (mark) => mark.kind);
     return h(
       "div.tooltip",
       { class: this.#pointer > (from + to) / 2 ? "left" : "right" },
-      readings.map((one) => h("div", h("div.line", swatch(one.color), h("span.name", one.label), h("strong", one.text)), h("small", `step ${whole(one.step)}${one.spread}`))),
+      readings.map((one) => h("div", h("div.line", swatch(one.color), h("span.name", one.label), h("strong", one.text)), h("small", `${axis.where(one.step, one.x)}${one.spread}`))),
       [...near].map(([kind, [{ step }]]) => h("div.line", h("i.mark", { class: kind }), `${kind} at ${whole(step)}`)),
     );
   }
 }
 
-function reading({ label, color, series }, step) {
-  const index = nearest(series.steps, step);
+function reading({ label, color, series }, x) {
+  const index = nearest(series.x, x);
   const [value, min, max] = [series.values[index], series.min[index], series.max[index]];
-  return { label, color, step: series.steps[index], text: value === null ? "not finite" : number(value), spread: min === max ? "" : `, ${number(min)} to ${number(max)}` };
+  return { label, color, step: series.steps[index], x: series.x[index], text: value === null ? "not finite" : number(value), spread: min === max ? "" : `, ${number(min)} to ${number(max)}` };
 }

@@ -3,92 +3,71 @@
 import { linkWith, param, params, setParams } from "../address.js";
 import { withQuery } from "../api.js";
 import { Board } from "../charts/board.js";
+import { scoresTab } from "../compare/scores.js";
+import { specsTab } from "../compare/specs.js";
 import { h } from "../dom.js";
-import { NONE, number, whole } from "../format.js";
+import { unlessGone } from "../gone.js";
 import { icon } from "../icons.js";
 import { Gallery } from "../samples/gallery.js";
-import { scoreCards } from "../scores.js";
-import { flatten, scalar } from "../specs.js";
-import { colour, empty, runLink, stateBadge, stepOf, swatch, tabs, toggle } from "../widgets.js";
+import { colour, empty, methodOf, runLink, select, stateBadge, stepOf, swatch, tabs } from "../widgets.js";
 
 export const MOST_COMPARED = 10; // as many as there are colours
+// Each takes the page and the means to draw and to load it again. It gives `view(entries)`, and perhaps `load(entries)`.
 const TABS = { charts: chartsTab, scores: scoresTab, samples: samplesTab, specs: specsTab };
 
 export function openComparison(page, name = "charts") {
   const ids = [...new Set(params("run"))].slice(0, MOST_COMPARED);
   if (!Object.hasOwn(TABS, name)) return page.fail("Not found", "A comparison has no such view.");
   if (!ids.length) return page.fail("Nothing to compare", "Select runs in the list, then press Compare.");
-  const tab = TABS[name](page, draw);
+  const tab = TABS[name](page, draw, page.poll(load, 3));
+  const gone = new Set();
   let entries;
 
-  page.poll(async () => {
-    const runs = await Promise.all(ids.map((id) => page.get(`/runs/${encodeURIComponent(id)}`)));
-    entries = runs.map((run, index) => ({ run, color: colour(index) }));
-    await tab.load?.(entries);
+  async function load() {
+    const runs = await Promise.all(ids.map((id) => !gone.has(id) && unlessGone(page.get(`/runs/${encodeURIComponent(id)}`))));
+    ids.forEach((id, index) => runs[index] || gone.add(id));
+    const present = runs.map((run, index) => ({ run, color: colour(index) })).filter(({ run }) => run);
+    // A run that goes while the tab loads is noticed at the next turn.
+    if (present.length && tab.load && (await unlessGone(Promise.resolve(tab.load(present)))) === null) return;
+    entries = present;
     draw();
-  }, 3);
+  }
 
-  function legend({ run, color }) {
-    const remove = h("a.button.quiet.square", { href: linkWith({ run: ids.filter((id) => id !== run.id) }), "aria-label": `Remove ${run.name}` }, icon("close"));
-    const score = run.primary in run.scores && ` · ${run.primary} ${number(run.scores[run.primary])}`;
-    return h("div.card.entrant", { key: run.id }, h("div.line", swatch(color), runLink(run), stateBadge(run), h("span.spacer"), remove), h("small", "step ", stepOf(run), score));
+  function legend(id) {
+    const { run, color } = entries.find((entry) => entry.run.id === id) ?? {};
+    const remove = h("a.button.quiet.square", { href: linkWith({ run: ids.filter((one) => one !== id) }), "aria-label": `Remove ${run?.name ?? id}` }, icon("close"));
+    if (!run) return h("div.card.entrant.gone", { key: id }, h("div.line", h("span.name", id), h("span.spacer"), remove), h("small", "This run was deleted, or never existed."));
+    return h("div.card.entrant", { key: id }, h("div.line", swatch(color), runLink(run), stateBadge(run), h("span.spacer"), remove), h("small", `${methodOf(run)} · step `, stepOf(run)));
   }
 
   function draw() {
     const link = (one) => withQuery(`/ui/compare${one === "charts" ? "" : `/${one}`}`, { run: ids });
-    page.show("Compare", h("h1", "Compare"), h("div.grid.narrow", entries.map(legend)), tabs(name, Object.keys(TABS), link), h("div.stack", { key: name }, tab.view(entries)));
+    const content = entries.length ? tab.view(entries) : h("div.card", empty("None of these runs is left", h("a.button", { href: "/ui" }, "All runs")));
+    page.show("Compare", h("h1", "Compare"), h("div.grid.narrow", ids.map(legend)), tabs(name, Object.keys(TABS), link), h("div.stack", { key: name }, content));
   }
 }
 
 function chartsTab(page) {
   const board = new Board(page);
-  const forks = (entries) => entries.filter(({ run }) => run.forked_from).map(({ run }) => ({ kind: "fork", step: run.forked_from.step }));
+  const forks = (entries) => entries.filter(({ run }) => run.forked_from).map(({ run }) => ({ kind: "fork", step: run.forked_from.step, run }));
   return { load: (entries) => board.show(entries, forks(entries)), view: () => board.element };
 }
 
-function samplesTab(page) {
+function samplesTab(page, _, refresh) {
   const gallery = new Gallery(page);
-  return {
-    load: (entries) => gallery.show(entries.slice(0, 2).map(({ run }) => run)),
-    view: (entries) => [entries.length > 2 && h("p.muted", "These are the first two runs."), gallery.element],
-  };
-}
+  const SIDES = [["left", "a"], ["right", "b"]]; // the URL's names for a side's run and for its set of samples
+  const sides = (entries) => entries.slice(0, 2).map((entry, index) => entries.find(({ run }) => run.id === param(SIDES[index][0])) ?? entry);
 
-function scoresTab(page) {
-  const methods = new Map();
-  let latest;
-  return {
-    async load(entries) {
-      for (const { run } of entries) if (!methods.has(run.id)) methods.set(run.id, await page.get(`/runs/${run.id}/method`));
-      // The evaluation that the run's own scores come from, and not one on other data or weights.
-      const own = async ({ run }) =>
-        (await page.all("/evaluations", { run_id: run.id })).find((one) => run.primary in run.scores && one.scores[run.primary]?.value === run.scores[run.primary]);
-      latest = await Promise.all(entries.map(own));
-    },
-    view(entries) {
-      const scored = entries.flatMap(({ run, color }, index) => (latest[index] ? [{ label: `${run.name}, step ${whole(latest[index].step)}`, color, scores: latest[index].scores }] : []));
-      if (!scored.length) return h("div.card", empty("None of these is evaluated yet", "Scores appear with a run's first evaluation."));
-      const missing = entries.filter((_, index) => !latest[index]).map(({ run }) => run.name);
-      const about = Object.assign({}, ...[...methods.values()].map((method) => method.scores));
-      const isMixed = new Set(latest.filter(Boolean).map((one) => one.test_set)).size > 1;
-      return [isMixed && h("div.callout", "These scores are from different test sets, so they do not rank the runs."), missing.length > 0 && h("div.callout", `Not evaluated yet: ${missing.join(", ")}`), scoreCards(scored, about)];
-    },
-  };
-}
-
-function specsTab(_, draw) {
-  function view(entries) {
-    const specs = entries.map(({ run }) => flatten(run.spec, true));
-    const fields = [...new Set(specs.flatMap((spec) => [...spec.keys()]))].filter((field) => field !== "name");
-    const rows = fields.map((field) => [field, specs.map((spec) => (spec.has(field) ? scalar(spec.get(field)) : NONE))]);
-    const differing = rows.filter(([, values]) => new Set(values).size > 1);
-    const shown = param("all") ? rows : differing;
-    const row = ([field, values]) => h("tr", { key: field }, h("th", h("code", field)), values.map((value) => h("td.wrap", h("code", { class: value !== values[0] && "differs" }, value))));
-    const head = h("thead", h("tr", h("th", "Field"), entries.map(({ run, color }) => h("th", swatch(color), run.name))));
-    return [
-      h("div.toolbar", h("span", `${differing.length} of ${rows.length} fields differ`), toggle("Show all", Boolean(param("all")), (on) => (setParams({ all: on ? 1 : null }), draw()))),
-      h("div.card.flush", shown.length ? h("div.scroll", h("table", head, h("tbody", shown.map(row)))) : empty("These specs are the same")),
-    ];
+  function menus(entries) {
+    return sides(entries).map(({ run }, index) => {
+      const [side, set] = SIDES[index];
+      const onchange = (event) => (setParams({ [side]: event.target.value, [set]: null }), refresh());
+      return h("label.inline", `On the ${side}`, select({ value: run.id, onchange }, entries.map((entry) => [entry.run.id, entry.run.name])));
+    });
   }
-  return { view };
+
+  return {
+    load: (entries) => gallery.show(sides(entries).map(({ run }) => run), sides(entries).map(({ color }) => color)),
+    view: (entries) => [entries.length > 2 && h("div.toolbar", menus(entries)), gallery.element],
+  };
 }

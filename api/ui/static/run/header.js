@@ -6,7 +6,7 @@ import { request, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { compact, counted, duration, NONE, number, percent, whole } from "../format.js";
 import { ACTIVE, ENDED, failure, hasTrained, methodOf, progress, shape, stat, stateBadge, stepOf, tagLinks, wasPaused, when } from "../widgets.js";
-import { askToEvaluate } from "./checkpoints.js";
+import { askToEvaluate } from "./evaluate.js";
 import { edit } from "./edit.js";
 
 const OF_THE_SERVICE = /^(speed|time|gpu|memory|host)\//; // series that a script did not log itself

@@ -28,6 +28,7 @@ export function performanceTab(context) {
 
   async function load() {
     const { page, run } = context;
+    if (run.method === "script") return;
     const names = STEP.map(([name]) => `time/${name}`).join(",");
     const from = Math.max(run.step - RECENT_STEPS * (run.spec.train?.log_every ?? 1) + 1, 0);
     [means, profiles] = await Promise.all([page.get(`/runs/${run.id}/metrics`, { names, from_step: from, max_points: 1 }), page.all(`/runs/${run.id}/profiles`)]);
@@ -38,12 +39,18 @@ export function performanceTab(context) {
     return card("Goodput", lead, shares(LIFE.map(([label, color, note]) => ({ label, color, note, seconds: times[label] }))));
   }
 
-  function stepTime({ slowest, method }) {
+  function stepTime({ slowest }) {
     const parts = STEP.map(([label, color, note]) => ({ label, color, note, seconds: means.series[`time/${label}`].values[0] })).filter((part) => Number.isFinite(part.seconds));
-    if (!parts.length) return card("Where a step's time goes", h("p.muted", method === "script" ? "A script's steps are not timed." : "This appears with the first steps."));
+    if (!parts.length) return card("Where a step's time goes", h("p.muted", "This appears with the first steps."));
     const total = parts.reduce((sum, part) => sum + part.seconds, 0);
     const straggler = slowest && h("div.callout", h("strong", `Rank ${slowest.rank} on ${slowest.node} is the slowest`), `, ${duration(slowest.seconds)} a step behind the median rank.`);
     return card("Where a step's time goes", h("p", h("span.figure", duration(total)), ` a step, over the last ${RECENT_STEPS} that were logged.`), shares(parts), straggler);
+  }
+
+  function scriptPace({ step, forked_from: fork, goodput: { training } }) {
+    const steps = step - (fork?.step ?? 0);
+    const pace = steps > 0 && training > 0 && h("p", h("span.figure", duration(training / steps)), ` a step, on average over its ${counted(steps, "step")}.`);
+    return card("A step's time", pace, h("p.muted", "A script runs its own loop, so only it can say where a step's time goes. Log its timings with dalsegno.job.log, or use torch.profiler in it."));
   }
 
   function profileRow(profile) {
@@ -54,6 +61,7 @@ export function performanceTab(context) {
 
   function view() {
     const { run } = context;
+    if (run.method === "script") return h("div.grid.wide", goodput(run), scriptPace(run));
     const take = () => request("POST", `/runs/${run.id}/profiles`, { body: { steps: PROFILED_STEPS } }).then(context.refresh);
     const button = actionButton(`Profile ${PROFILED_STEPS} steps`, take, { disabled: run.state !== "running" });
     const advice = h("p.muted", "A profile traces every rank of a running run, without restarting it. Open a trace in Perfetto.");

@@ -1,11 +1,17 @@
-// One sample's card: its pictures, with a playhead, and the controls of its audio or video.
+// One sample's card: its pictures, with a playhead, its text, and the controls of its audio or video.
 
 import { element, h, render } from "../dom.js";
+import { bytes } from "../format.js";
 import { icon } from "../icons.js";
 import { prefixed } from "../prefix.js";
 import { drawPianoRoll } from "./piano-roll.js";
 import { drawSpectrogram } from "./spectrogram.js";
+import { MOST_TEXT_BYTES, readText } from "./text.js";
 
+const TEXT = /^text\/|^application\/json/;
+const LONGEST_WAIT_SECONDS = 30; // between tries at a file that did not arrive
+
+const canvas = (kind, label) => element(`canvas.${kind}`, { role: "img", "aria-label": label });
 const clock = (seconds) => `${Math.floor(seconds / 60)}:${(seconds % 60).toFixed(1).padStart(4, "0")}`;
 let sounding; // one piece is heard at a time
 
@@ -18,8 +24,12 @@ export class Piece {
   #axis = [];
   #problem = "";
   #isVisible = false;
-  #spectrogram = element("canvas.spectrogram", { role: "img", "aria-label": "Spectrogram" });
-  #roll = element("canvas.roll", { role: "img", "aria-label": "Piano roll" });
+  #spectrogram;
+  #roll;
+  #image;
+  #texts = [];
+  #retry;
+  #failures = 0;
   #watcher = new IntersectionObserver((entries) => {
     this.#isVisible = entries.at(-1).isIntersecting;
     this.#load();
@@ -33,26 +43,37 @@ export class Piece {
   /** Other files for the same card. If it is playing it plays on, so the slider steps through a run by ear. */
   show(files) {
     if (String(files.map((file) => file.url)) === String(this.#files.map((file) => file.url))) return this;
-    const wasPlaying = this.#isPlaying;
-    this.#files = files;
-    this.#loading?.abort();
-    this.#loading = null;
-    const source = this.#playable;
-    if (source) {
-      const tag = source.media_type.split("/")[0];
-      if (this.#media?.localName !== tag) this.#media = this.#newMedia(tag);
-      this.#media.src = prefixed(source.url);
-      if (wasPlaying) this.#play();
-    }
-    this.#load();
-    this.#draw();
+    [this.#files, this.#failures] = [files, 0];
+    this.#open();
     return this;
   }
 
   dispose() {
+    clearTimeout(this.#retry);
     this.#watcher.disconnect();
     this.#loading?.abort();
     this.#media?.pause();
+  }
+
+  /** Begins with blank pictures, so that whatever fails to arrive, none of other files stays on show. */
+  #open() {
+    const [wasPlaying, source, image] = [this.#isPlaying, this.#playable, !this.#file(/midi/) && this.#file(/^image\//)];
+    clearTimeout(this.#retry);
+    this.#loading?.abort();
+    [this.#loading, this.#retry, this.#axis, this.#texts] = [null, null, [], []];
+    if (!this.#failures) this.#problem = "";
+    [this.#spectrogram, this.#roll] = [canvas("spectrogram", "Spectrogram"), canvas("roll", "Piano roll")];
+    const onerror = (event) => event.target === this.#image && this.#miss("Its picture could not be fetched or shown.");
+    this.#image = image && element("img", { src: image.url, alt: image.caption ?? this.name, loading: "lazy", onerror });
+    const tag = source?.media_type.split("/")[0];
+    if (this.#media?.localName !== tag) {
+      this.#media?.pause();
+      this.#media = tag && this.#newMedia(tag);
+    }
+    if (source) this.#media.src = prefixed(source.url);
+    if (source && wasPlaying) this.#play();
+    this.#load();
+    this.#draw();
   }
 
   get #isPlaying() {
@@ -73,31 +94,44 @@ export class Piece {
       draw();
       if (this.#isPlaying) requestAnimationFrame(animate);
     };
-    const onerror = () => this.#fail("this browser cannot play it");
+    const onerror = () => this.#miss("It could not be fetched, or this browser cannot play it.");
     return element(tag, { preload: "metadata", loop: tag === "video", playsinline: true, onplay: animate, onpause: draw, ondurationchange: draw, onseeked: draw, onerror });
   }
 
-  #fail(why) {
-    this.#problem = why;
+  /** A browser does not say whether the network or the file is at fault, so it tries again, ever more rarely. */
+  #miss(why) {
+    this.#problem = `${why} Trying again…`;
+    if (this.element.isConnected) this.#retry ??= setTimeout(() => this.#open(), 1000 * Math.min(2 ** this.#failures++, LONGEST_WAIT_SECONDS));
     this.#draw();
   }
 
   async #load() {
     if (!this.#isVisible || this.#loading) return;
     const { signal } = (this.#loading = new AbortController());
-    const read = async ({ url }) => {
-      const reply = await fetch(prefixed(url), { signal });
+    const read = async (file, take = (reply) => reply.arrayBuffer()) => {
+      if (!file) return null;
+      const reply = await fetch(prefixed(file.url), { signal });
       if (!reply.ok) throw new Error(`status ${reply.status}`);
-      return reply.arrayBuffer();
+      return take(reply);
     };
-    const [audio, midi] = [this.#file(/^audio\/(?!midi)/), this.#file(/midi/)];
+    const texts = this.#files.filter((file) => TEXT.test(file.media_type)).map((file) => read(file, readText));
+    const fetched = await Promise.all([read(this.#file(/^audio\/(?!midi)/)), read(this.#file(/midi/)), ...texts]).catch((error) => error);
+    if (signal.aborted) return;
+    if (fetched instanceof Error) return this.#miss(`It could not be fetched (${fetched.message}).`);
+    if (!this.#retry) this.#problem = "";
+    this.#texts = fetched.slice(2);
+    await this.#paint(fetched[0], fetched[1], signal);
+    this.#draw();
+  }
+
+  async #paint(audio, midi, signal) {
     try {
-      const sound = audio && (await drawSpectrogram(this.#spectrogram, await read(audio), signal));
+      const sound = audio && (await drawSpectrogram(this.#spectrogram, audio, signal));
+      signal.throwIfAborted();
       this.#axis = sound?.axis ?? [];
-      if (midi) drawPianoRoll(this.#roll, await read(midi), sound?.seconds);
-      this.#fail("");
+      if (midi) drawPianoRoll(this.#roll, midi, sound?.seconds);
     } catch (error) {
-      if (!signal.aborted) this.#fail(`it could not be drawn (${error.message})`);
+      if (!signal.aborted) this.#problem = `It could not be drawn (${error.message}).`;
     }
   }
 
@@ -130,10 +164,9 @@ export class Piece {
   }
 
   #draw() {
-    const media = this.#playable && this.#media;
+    const media = this.#media;
     const length = Number.isFinite(media?.duration) ? media.duration : 0;
     const isAudio = media?.localName === "audio";
-    const image = this.#file(/^image\//);
     const caption = this.#files.find((file) => file.caption)?.caption;
 
     const onclick = (event) => {
@@ -144,7 +177,7 @@ export class Piece {
     const stage = h(
       "div.stage",
       { onclick },
-      this.#file(/midi/) ? this.#roll : image && h("img", { src: image.url, alt: caption ?? this.name, loading: "lazy" }),
+      this.#file(/midi/) ? this.#roll : this.#image,
       isAudio && h("div.spectrum", this.#spectrogram, this.#axis.map(({ label, height }) => h("span", { style: { bottom: `${100 * height}%` } }, label))),
       isAudio && media.currentTime > 0 && length > 0 && h("i.playhead", { style: { left: `${(100 * media.currentTime) / length}%` } }),
       media,
@@ -161,7 +194,8 @@ export class Piece {
       this.element,
       h("header", h("h2", this.name), this.#files.map(download)),
       stage,
-      h("div.transport", transport),
+      transport && h("div.transport", transport),
+      this.#texts.map(({ text, isCut }) => [h("pre.text", { tabindex: 0 }, text || h("i.muted", "empty")), isCut && h("small", `These are its first ${bytes(MOST_TEXT_BYTES)}; download it for the rest.`)]),
       this.#problem && h("p.problem", this.#problem),
       caption && h("figcaption", caption),
     );

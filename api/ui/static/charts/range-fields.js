@@ -1,0 +1,41 @@
+// The two ends of the charts' range, as fields. They are typed one after the other, so between the two the first may
+// lie past the second. What was typed then waits here, and the charts keep their range.
+
+import { element, h, render } from "../dom.js";
+
+export class RangeFields {
+  #element = element("span.inline.range", { title: "Or drag across a chart" });
+  #shown;
+  #waiting;
+
+  constructor(zoom) {
+    this.zoom = zoom;
+  }
+
+  /** `range` is there while the charts are zoomed. An empty field stands for that end of `extent`. */
+  show(axis, range, extent) {
+    this.#shown = [axis, range, extent];
+    const { label, noun, props, write } = axis.field;
+    const texts = this.#waiting ?? range?.map(write) ?? ["", ""];
+    const [first, last] = ["First", "Last"].map((end, index) => {
+      const about = { key: end, "aria-label": `${end} ${noun}`, "aria-invalid": Boolean(this.#waiting) && index === 1 };
+      return h("input", { ...props, ...about, value: texts[index], placeholder: write(extent[index]), onchange: () => this.#take() });
+    });
+    render(this.#element, label, first, "to", last, this.#waiting && h("span.problem", { role: "status" }, "The end must come after the start."));
+    return this.#element;
+  }
+
+  forget() {
+    this.#waiting = null;
+  }
+
+  #take() {
+    const [axis, , extent] = this.#shown;
+    const texts = [...this.#element.querySelectorAll("input")].map((input) => input.value);
+    const [from, to] = texts.map((text, index) => (text ? axis.field.read(text) : extent[index]));
+    if (!texts.some(Boolean)) return this.zoom();
+    if (from < to) return this.zoom(from, to);
+    this.#waiting = texts;
+    this.show(...this.#shown);
+  }
+}
