@@ -120,7 +120,10 @@ def compare(entrants: Sequence[Entrant], store: Store, pulse: Callable[[], None]
             warnings.append(f"{pair} {obstacle}")
             differences.append({})
             continue
-        differences.append({name: paired(anchor[name], own) for name, own in tallies(other).items() if name in anchor})
+        if apart := _by_other_encoders(first, other):
+            warnings.append(f"{pair} differ in the encoder or window of {_some(apart)}, so that does not rank them")
+        shared = {name: own for name, own in tallies(other).items() if name.partition("/")[0] not in apart}
+        differences.append({name: paired(anchor[name], own) for name, own in shared.items() if name in anchor})
         if unpaired := [name for name, difference in differences[-1].items() if difference is None]:
             warnings.append(f"{pair} were scored on other examples, so these are not paired: {_some(unpaired)}")
         if fields := _other_measures(first, other):
@@ -155,6 +158,15 @@ def _obstacle(first: Entrant, other: Entrant) -> str | None:
     if len({one.result.get("comparison_key") for one in (first, other)} - {None}) > 1:
         return "have another tokenizer or codec, other windows, or were scaled to other data, so they are not paired"
     return None
+
+
+def _by_other_encoders(first: Entrant, other: Entrant) -> list[str]:
+    """The built-in scorers that both have under one name, but with other settings."""
+    ours, theirs = (
+        {one.get("name") or one["score"]: one for one in scorers if isinstance(one, dict)}
+        for scorers in (entrant.spec["evaluation"].get("scorers", []) for entrant in (first, other))
+    )
+    return [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
 
 
 def _other_measures(first: Entrant, other: Entrant) -> list[str]:

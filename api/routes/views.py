@@ -18,6 +18,7 @@ from dalsegno.wire.kinds import JobKind
 from ..checkpoints import checkpoints, finals
 from ..db import tables
 from ..evaluations import evaluations, run_scores
+from ..jobs import jobs
 from ..metrics import sparklines
 from ..runs.goodput import goodput
 from ..runs.rows import AnyRun
@@ -115,6 +116,7 @@ def evaluation(job: tables.Job) -> schemas.Evaluation:
             "test_set": _result(job).get("test_set"),
             "measured_on": run_scores.measured_on(job.spec),
             "differs_in": _departures(job),
+            "described": _described(job),
         }
     )
 
@@ -124,6 +126,13 @@ def _departures(job: tables.Job) -> list[str]:
     session = None if job.automatic else object_session(job)
     run = session and session.scalar(select(tables.Job).filter_by(id=job.run_id))
     return run_scores.departures(job, run) if run else []
+
+
+def _described(job: tables.Job) -> dict[str, dict[str, Any]]:
+    section = job.spec["evaluation"]
+    if job.automatic or not (_result(job) and (section.get("scorers") or section.get("scores"))):
+        return {}
+    return {name: about._asdict() for name, about in jobs.spec_of(job).known_scores.items()}
 
 
 def preparation(job: tables.Job) -> schemas.Preparation:

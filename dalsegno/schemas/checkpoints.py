@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from ..wire.journal import Check, ScoreValue, Verdict
 from .basics import Job, Label, Reference
 from .insights import Sample
+from .runs import ScoreInfo
 
 
 class CheckpointFile(BaseModel):
@@ -105,7 +106,8 @@ class Evaluation(Job):
     warnings: list[str] = []
     test_set: str | None = None  # a digest of the data that it was measured on
     measured_on: str | None = None  # that data, in words
-    differs_in: list[str] = []  # which of data, weights, entry and code are not the run's; with none, these are its scores
+    differs_in: list[str] = []  # which of data, weights, entry and code are not the run's; with none, it is its own
+    described: dict[str, ScoreInfo] = {}  # its scores, if it may have others than `GET /runs/{id}/method` describes
 
 
 class Compared(BaseModel):

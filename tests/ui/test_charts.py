@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from support.browser import type_into
+from support.clocks import NOON, begin, pause_and_resume, train
 from support.waiting import until_in_page
 
 pytestmark = pytest.mark.slow
@@ -16,6 +18,12 @@ def drawn(page, condition):
         return curve && ({condition}) && plot.data;
     }}"""
     return until_in_page(page, script)
+
+
+def type_range(page, unit, first, last):
+    type_into(page.get_by_label(f"First {unit}"), str(first))
+    page.keyboard.press("Tab")
+    page.keyboard.type(f"{last}\n")
 
 
 def test_a_long_series_shows_its_spike_and_nan_and_zoom_fetches_each_step(api, page, visit):
@@ -38,9 +46,9 @@ def test_a_long_series_shows_its_spike_and_nan_and_zoom_fetches_each_step(api, p
     [*_, curve] = drawn(page, "curve.x[0] > 0")
     assert [curve["x"][0], curve["x"][-1]] == pytest.approx([8000, 12_000], abs=200)
 
-    for label, step in (("First step", "9900"), ("Last step", "10100")):
-        page.get_by_label(label).fill(step)
-        page.keyboard.press("Enter")
+    for first, last in ((100, 200), (9900, 10_100)):  # for a moment the second range begins past the first one's end
+        type_range(page, "step", first, last)
+        expect(page).to_have_url(re.compile(f"steps={first}-{last}$"))
     page.get_by_label("Log scale").check()
     page.reload()
     [curve] = drawn(page, "curve.x.length === 201 && plot.layout.yaxis.type === 'log'")
@@ -64,11 +72,39 @@ def test_a_restart_takes_back_the_points_that_it_undid_and_leaves_a_mark(api, no
     expect(page.locator(".overlay .mark")).to_have_class([re.compile("checkpoint"), re.compile("restart")])
 
 
+def test_charts_go_by_training_time_and_by_the_wall_clock_in_a_run_and_in_compare(api, node, page, visit):
+    (paused, attempt), (slow, its_attempt) = (begin(api, node, NOON + delay) for delay in (0, 30))
+    train(node, its_attempt, range(1, 3), NOON + 30, pace=90)
+    train(node, attempt, range(1, 4), NOON, pace=60)
+    pause_and_resume(api, node, paused, step=3, at=NOON + 3600)
+    train(node, f"{paused}-2", range(4, 6), NOON + 3600, pace=60)
+
+    visit(f"/runs/{paused}")
+    page.get_by_label("Chart by").press("ArrowDown")
+    drawn(page, "curve.x.join() === '60,120,180,240,300'")
+    expect(page.locator(".xtick").last).to_have_text("5 min")
+    expect(page.locator(".overlay .mark")).to_have_class([re.compile("checkpoint"), re.compile("resume")])
+    type_range(page, "minute", 2, 4)
+    drawn(page, "curve.y.join() === '2,3,4' && plot.layout.xaxis.range.join() === '120,240'")
+    page.locator(".nsewdrag").hover()
+    expect(page.locator(".tooltip small")).to_have_text("step 3 after 3 min")
+    page.get_by_label("Chart by").press("ArrowDown")
+    drawn(page, "curve.x.join() === '60,120,180,3660,3720'")
+
+    unstarted = api.submit({"name": "idle"})
+    api.call("POST", f"/runs/{unstarted}/metrics", json={"series": {"train/x": {"steps": [1], "values": [1]}}})
+    visit(f"/compare?run={paused}&run={slow}&run={unstarted}&by=training")
+    assert [trace["x"] for trace in drawn(page, "plot.data.length === 2")] == [[60, 120, 180, 240, 300], [90, 180]]
+    expect(page.get_by_text("idle has not trained, so its points have no times")).to_be_visible()
+    page.get_by_label("Chart by").press("End")
+    drawn(page, f"curve.x.join() === '{NOON + 120},{NOON + 210}'")
+
+
 def test_smoothing_takes_out_noise_without_lagging(node, page, visit, running):
     run_id, attempt = running()
     node.measure(attempt, range(1, 101), value=lambda step: step + 5 * (-1) ** step)
     visit(f"/runs/{run_id}")
-    page.get_by_label("Smoothing").fill("1")
+    page.get_by_label("Smoothing").press("End")
     raw, curve = drawn(page, "plot.data.length === 2")
     assert raw["y"][:2] == [-4, 7]
     assert np.array(curve["y"][30:70]) == pytest.approx(np.arange(31, 71), abs=0.2)
@@ -83,5 +119,5 @@ def test_only_the_charts_in_view_are_fetched(api, page, visit):
     visit(f"/runs/{run_id}")
     drawn(page, "true")
     assert 0 < len(set(asked)) < 20
-    page.get_by_label("Filter metrics").fill("199")
+    type_into(page.get_by_label("Filter metrics"), "199")
     drawn(page, "curve.y[0] === 199")

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from dalsegno import Client
 from dalsegno.documents import flatten
+from support.browser import type_into
 from support.cluster import QUICK, Cluster
 from support.packages import write
 from support.scripts import COUNTER, SCORER
@@ -34,8 +35,8 @@ def test_from_the_printed_link_to_a_trained_heard_compared_and_cancelled_run(pag
     cluster.inject(hold=11)
     quick = {f"set.{field}": value for field, value in flatten(QUICK).items() if field != "evaluation.when"}
     page.goto(f"{cluster.url}/ui/submit?{urlencode(quick)}")
-    page.get_by_label("data.train").fill(cluster.spec()["data"]["train"])
-    page.get_by_label("name", exact=True).fill("first")
+    type_into(page.get_by_label("data.train"), cluster.spec()["data"]["train"])
+    type_into(page.get_by_label("name", exact=True), "first")
     page.get_by_role("button", name="Submit").click()
     wait_for_points(page, 10)
     with page.expect_request(re.compile(r"/metrics\?.*cursor=")):
@@ -51,8 +52,8 @@ def test_from_the_printed_link_to_a_trained_heard_compared_and_cancelled_run(pag
     cluster.inject(hold=6)
     page.get_by_role("link", name="spec").click()
     page.get_by_role("button", name="New run from this spec").click()
-    page.get_by_label("name", exact=True).fill("second")
-    page.get_by_label("optimizer.lr").fill("2e-3")
+    type_into(page.get_by_label("name", exact=True), "second")
+    type_into(page.get_by_label("optimizer.lr"), "2e-3")
     page.get_by_role("button", name="Submit").click()
     wait_for_points(page, 5)
 

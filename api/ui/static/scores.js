@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import { NONE, number, whole } from "./format.js";
 import { badge, card, stateBadge, table } from "./widgets.js";
 
+const stem = (name) => name.split("/")[0];
 const hasInterval = ({ low, high }) => Number.isFinite(low) && Number.isFinite(high);
 const interval = (score) => (hasInterval(score) ? `${number(score.low)} to ${number(score.high)}` : NONE);
 const direction = (better) => better && h("span.tag", better === "lowest" ? "lower is better" : "higher is better");
@@ -43,17 +44,25 @@ export function checkLine({ score, rule, limit, min_improvement: gain, passed, m
   return h("div.check", outcome, h("code", gain == null ? `${score}: ${rule} ${limit}` : `${score}: min_improvement ${gain}`), h("span.muted", message));
 }
 
-/** `entries` are `{label, color, scores}`, and may have paired `differences` from the first. `about` describes the scores, and gives their order. */
+/** The descriptions of the scores that an evaluation has. `known` are its method's. */
+export const aboutScores = ({ scores, described }, known) => Object.fromEntries(Object.keys(scores).map((name) => [stem(name), described[stem(name)] ?? known[stem(name)]]));
+
+/**
+ * `entries` are `{label, color, scores}`, perhaps with paired `differences` from the first, and an `about` of their own.
+ * `about` describes the scores, and gives their order.
+ */
 export function scoreCards(entries, about) {
   const order = Object.keys(about);
-  const stem = (name) => name.split("/")[0];
   const names = [...new Set(entries.flatMap((entry) => Object.keys(entry.scores)))];
   const place = (name) => [...order, stem(name)].indexOf(stem(name)); // those that nothing describes come last
   names.sort((a, b) => place(a) - place(b));
-  if (entries.length === 1) return scoreTable(names.map((name) => [name, about[stem(name)] ?? {}]), entries[0]);
-  const cards = names.map((name) => scoreCard(name, about[stem(name)] ?? {}, entries.filter((entry) => name in entry.scores)));
+  const describe = (name, entry) => entry.about?.[stem(name)] ?? about[stem(name)] ?? {};
+  if (entries.length === 1) return scoreTable(names.map((name) => [name, describe(name, entries[0])]), entries[0]);
+  // One name may stand for two measures, such as a distance by two encoders. Those share no axis.
+  const measures = (name) => [...Map.groupBy(entries.filter((entry) => Object.hasOwn(entry.scores, name)), (entry) => describe(name, entry).description).values()];
+  const cards = names.flatMap((name) => measures(name).map((alike) => scoreCard(name, describe(name, alike[0]), alike)));
   const pairing = entries.some((entry) => entry.differences) && ` Δ is the difference from ${entries[0].label} on the same examples, and has a colour where its own interval leaves out zero.`;
-  return cards.length > 0 && [h("div.grid.wide", cards), h("p.muted", "A bar is a 95% interval.", pairing)];
+  return cards.length > 0 && [h("div.grid.wide", cards), h("p.muted", "A bar is a 95% interval; a score with no bar has none.", pairing)];
 }
 
 /** One evaluation has nothing to be plotted against. */

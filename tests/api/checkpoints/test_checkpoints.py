@@ -31,6 +31,8 @@ def test_retention_keeps_the_last_the_best_milestones_and_pins_and_never_a_nan(a
             api.call("PUT", f"/checkpoints/{run_id}:30/pin")
     assert api.steps_saved(run_id) == stored_steps(api, run_id) == [20, 30, 40, 70, 75]
     assert api.get(f"/checkpoints/{run_id}:best")["step"] == 20
+    assert "only its pin keeps" in api.call("DELETE", f"/checkpoints/{run_id}:30/pin?keep=true", 409)["detail"]
+    assert api.get(f"/checkpoints/{run_id}:30")["pinned"]
     api.call("DELETE", f"/checkpoints/{run_id}:30/pin")
     assert stored_steps(api, run_id) == [20, 40, 70, 75]
 

@@ -1,7 +1,7 @@
 // Compared runs' scores, test set by test set, each with its paired difference from the first run's.
 
 import { h } from "../dom.js";
-import { isOwn, labelOf, scoreCards, testSetHeading, testSetOf } from "../scores.js";
+import { aboutScores, isOwn, labelOf, scoreCards, testSetHeading, testSetOf } from "../scores.js";
 import { empty } from "../widgets.js";
 
 /** Which of a run's evaluations on one test set stands for it: of its own weights and code if possible, at the last step. */
@@ -29,7 +29,8 @@ export function scoresTab(page) {
     const { scores = {}, warnings = [] } = comparisons.get(String(idsOf(group))) ?? {};
     const rows = group.map(({ run, color, evaluation }, index) => {
       const paired = Object.entries(scores).map(([name, score]) => [name, score.differences[index]]).filter(([, difference]) => difference);
-      return { label: `${run.name}, ${labelOf(evaluation)}`, color, scores: evaluation.scores, differences: paired.length ? Object.fromEntries(paired) : undefined };
+      const about = aboutScores(evaluation, methods.get(run.id).scores);
+      return { label: `${run.name}, ${labelOf(evaluation)}`, color, scores: evaluation.scores, about, differences: paired.length ? Object.fromEntries(paired) : undefined };
     });
     const named = (warning) => group.reduce((text, { run, evaluation }) => text.replaceAll(evaluation.id, () => run.name), warning);
     const absent = entries.filter(({ run }) => !group.some((one) => one.run.id === run.id)).map(({ run }) => run.name);

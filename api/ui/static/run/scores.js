@@ -4,10 +4,12 @@ import { actionButton } from "../actions.js";
 import { request } from "../api.js";
 import { h } from "../dom.js";
 import { NONE, number } from "../format.js";
-import { checkLine, isOwn, labelOf, measuredOn, scoreCards, testSetHeading, testSetOf, verdictBadge } from "../scores.js";
+import { aboutScores, checkLine, isOwn, labelOf, measuredOn, scoreCards, testSetHeading, testSetOf, verdictBadge } from "../scores.js";
 import { colour, empty, ENDED, failure, stackedTable, when } from "../widgets.js";
 
 const MOST_PLOTTED = 10; // for each test set
+
+const merged = (newestFirst, part) => Object.assign({}, ...newestFirst.toReversed().map(part));
 
 function advice({ method, spec: { evaluation } }) {
   if (method === "script" && !evaluation.entry) return "A script is scored by a file of its own, which calls dalsegno.job.score. Name it under Evaluate, or as evaluation.entry in the spec.";
@@ -19,7 +21,7 @@ function byTestSet(evaluations, about) {
   const groups = [...Map.groupBy(evaluations.filter((one) => one.state === "succeeded"), testSetOf).values()];
   return groups.toSorted((a, b) => b.some(isOwn) - a.some(isOwn)).map((group) => {
     const repeats = [...Map.groupBy(group, labelOf).values()].sort(([a], [b]) => a.step - b.step);
-    const entry = (same) => ({ label: labelOf(same[0]), color: colour(isOwn(same[0]) ? 0 : 1), scores: Object.assign({}, ...same.toReversed().map((one) => one.scores)) });
+    const entry = (same) => ({ label: labelOf(same[0]), color: colour(isOwn(same[0]) ? 0 : 1), scores: merged(same, (one) => one.scores), about: merged(same, (one) => aboutScores(one, about)) });
     const heading = testSetHeading(group, group.some(isOwn) ? "the run's own" : "not the run's own", repeats.length > MOST_PLOTTED && `the last ${MOST_PLOTTED} of ${repeats.length}`);
     return h("section.stack", { key: testSetOf(group[0]) }, heading, scoreCards(repeats.slice(-MOST_PLOTTED).map(entry), about));
   });
