@@ -27,6 +27,7 @@ MOST_MODELS = 20
 SEARCHED = 100  # of a run's or a checkpoint's evaluations, the newest
 # Fields of `evaluation` that say what is scored or judged, and not how it is measured.
 _NO_MEASURE = ("when", "data", "weights", "baseline", "gate", "scores", "resources")
+_OTHER_TERMS = "have another tokenizer or codec, other windows, or were scaled to other data"
 
 
 class Entrant(NamedTuple):
@@ -116,14 +117,21 @@ def compare(entrants: Sequence[Entrant], store: Store, pulse: Callable[[], None]
     anchor, differences = tallies(first), [dict[str, ScoreValue | None]()]
     for other in others:
         pair = f"{other.model.ref} and {first.model.ref}"
-        if obstacle := _obstacle(first, other):
+        if obstacle := _other_test_sets(first, other):
             warnings.append(f"{pair} {obstacle}")
             differences.append({})
             continue
-        if apart := _by_other_encoders(first, other):
+        alike, apart = _shared_scorers(first, other)
+        if apart:
             warnings.append(f"{pair} differ in the encoder or window of {_some(apart)}, so that does not rank them")
-        shared = {name: own for name, own in tallies(other).items() if name.partition("/")[0] not in apart}
-        differences.append({name: paired(anchor[name], own) for name, own in shared.items() if name in anchor})
+        fit = {name for name in anchor if name.partition("/")[0] not in apart}
+        if len({one.result.get("comparison_key") for one in (first, other)} - {None}) > 1:
+            # A built-in scorer sees only outputs and recordings, whatever terms each model works in.
+            fit = {name for name in fit if name.partition("/")[0] in alike}
+            outcome = "only their built-in scorers' scores are paired" if fit else "they are not paired"
+            warnings.append(f"{pair} {_OTHER_TERMS}, so {outcome}")
+        own = tallies(other) if fit else {}
+        differences.append({name: paired(anchor[name], tally) for name, tally in own.items() if name in fit})
         if unpaired := [name for name, difference in differences[-1].items() if difference is None]:
             warnings.append(f"{pair} were scored on other examples, so these are not paired: {_some(unpaired)}")
         if fields := _other_measures(first, other):
@@ -147,26 +155,25 @@ def compare(entrants: Sequence[Entrant], store: Store, pulse: Callable[[], None]
     return schemas.Comparison(models=[one.model for one in entrants], scores=scores, warnings=warnings)
 
 
-def _obstacle(first: Entrant, other: Entrant) -> str | None:
-    """Why no difference between the two would mean anything."""
-    if first.result["test_set"] != other.result["test_set"]:
-        is_sure = first.model.test_set and other.model.test_set
-        return (
-            f"{'were' if is_sure else 'may have been'} scored on different test sets, so their scores do not rank "
-            "them; evaluate both with the same --data"
-        )
-    if len({one.result.get("comparison_key") for one in (first, other)} - {None}) > 1:
-        return "have another tokenizer or codec, other windows, or were scaled to other data, so they are not paired"
-    return None
+def _other_test_sets(first: Entrant, other: Entrant) -> str | None:
+    """Then no difference between the two would mean anything."""
+    if first.result["test_set"] == other.result["test_set"]:
+        return None
+    is_sure = first.model.test_set and other.model.test_set
+    return (
+        f"{'were' if is_sure else 'may have been'} scored on different test sets, so their scores do not rank "
+        "them; evaluate both with the same --data"
+    )
 
 
-def _by_other_encoders(first: Entrant, other: Entrant) -> list[str]:
-    """The built-in scorers that both have under one name, but with other settings."""
+def _shared_scorers(first: Entrant, other: Entrant) -> tuple[list[str], list[str]]:
+    """The names that both give to a built-in scorer: those with the same settings, and those with others."""
     ours, theirs = (
         {one.get("name") or one["score"]: one for one in scorers if isinstance(one, dict)}
         for scorers in (entrant.spec["evaluation"].get("scorers", []) for entrant in (first, other))
     )
-    return [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
+    shared = [name for name in ours if name in theirs]
+    return [one for one in shared if ours[one] == theirs[one]], [one for one in shared if ours[one] != theirs[one]]
 
 
 def _other_measures(first: Entrant, other: Entrant) -> list[str]:

@@ -84,9 +84,10 @@ class NewEvaluation(BaseModel, extra="forbid"):
     gate: list[Any] | None = None  # rules, as in a spec
     weights: str | None = None
     code: str | None = None  # this and the following are as under `evaluation` in a spec
-    scorers: list[str] | None = None
+    scorers: list[str | dict[str, Any]] | None = None
     entry: str | None = None
     scores: dict[str, str] | None = None
+    processes: int | None = None  # that share the work. Default: the run's `evaluation.resources.processes_per_node`
     project: Label | None = None  # whose quota and account it goes on. Default: the run's
 
 
