@@ -7,6 +7,7 @@ from . import (
     cluster,
     code,
     comparisons,
+    drafts,
     evaluations,
     insights,
     jobs,
@@ -31,5 +32,5 @@ from . import (
 SUBJECTS = (
     *(workers, runs, metrics, jobs, about, sweeps, stream, insights, checkpoints, models, evaluations, preparations),
     *(searches, cluster, code, comparisons, uploads, secrets, tokens, webhooks, projects, accounts, storage),
-    listening,
+    *(listening, drafts),
 )

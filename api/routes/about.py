@@ -14,7 +14,8 @@ from sqlalchemy import select
 from dalsegno import schemas
 from dalsegno.errors import suggest
 from dalsegno.spec import METHODS, spec_class
-from dalsegno.spec.descriptor import Descriptor
+from dalsegno.spec.descriptor import Described, Descriptor
+from dalsegno.spec.own_code import SCRIPT, is_own_method
 
 from ..db.tables import Clock
 from ..errors import NotFound
@@ -79,7 +80,10 @@ def list_methods() -> schemas.Page[schemas.MethodSummary]:
 
 @router.get("/methods/{name}", dependencies=[VIEWER])
 def get_method(name: str) -> schemas.Method:
-    if name not in METHODS:
+    """Also of `script`. Of any `package.module:Class`, the options that all methods share."""
+    if is_own_method(name):
+        return views.method(name, Descriptor(json_schema=Described.model_json_schema()), {})
+    if name not in (*METHODS, SCRIPT):
         raise NotFound(f"there is no method '{name}'; {suggest(name, METHODS)}")
     kind = spec_class(name)
     return views.method(

@@ -10,10 +10,10 @@ from dalsegno.wire import protocol
 
 from ..checkpoints import missing_files
 from ..code import builds, uploads
-from ..db.tables import Job
+from ..db.tables import Job, PathCheck
 from ..errors import Conflict, Unauthorized
 from ..jobs import attempts, ingest
-from ..runs import checks, outputs
+from ..runs import checks, outputs, path_checks
 from ..scheduling import dispatch, leases
 from .inputs import WORKER, TheService
 from .lanes import LaneRoute, lane
@@ -61,19 +61,25 @@ def _unchecked(session: Session, job_id: str) -> Job:
     return job
 
 
-@router.post("/checks/{job_id}/claim")
+@router.post("/checks/{subject}/claim")
 @lane("workers")
-def claim_check(service: TheService, job_id: str) -> protocol.CheckRequest:
+def claim_check(service: TheService, subject: str) -> protocol.CheckRequest:
+    """`subject` is the id of a job, or of a check that was asked for before any submission."""
     with service.database.reading() as session:
-        return checks.request_for(session, _unchecked(session, job_id))
+        if check := session.get(PathCheck, subject):
+            return protocol.CheckRequest(locations=check.locations)
+        return checks.request_for(session, _unchecked(session, subject))
 
 
-@router.post("/checks/{job_id}", status_code=204)
+@router.post("/checks/{subject}", status_code=204)
 @lane("workers")
-def report_check(service: TheService, job_id: str, message: protocol.CheckResult) -> None:
+def report_check(service: TheService, subject: str, message: protocol.CheckResult) -> None:
     with service.deciding() as session:
         dispatch.acknowledge(session, message)
-        checks.take_result(session, _unchecked(session, job_id), message)
+        if check := session.get(PathCheck, subject):
+            path_checks.take_result(check, message)
+        else:
+            checks.take_result(session, _unchecked(session, subject), message)
 
 
 @router.post("/builds/{digest}/claim")

@@ -29,6 +29,7 @@ from . import forecasts, sizing, submissions
 
 def request_for(session: Session, job: Job) -> CheckRequest:
     request = CheckRequest(locations=jobs.paths_to_check(job.kind, jobs.spec_of(job)))
+    request.encoders = jobs.encoders_to_check(job.kind, jobs.spec_of(job))
     code, scoring = (uploads.stored(session, one.get("code")) for one in (job.spec, job.spec["evaluation"]))
     if code or scoring:
         question, priority = _question(session, job), job.resources["priority"]

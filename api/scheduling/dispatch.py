@@ -13,7 +13,8 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from dalsegno.wire.protocol import BUILD_TASK, CHECK_TASK, LAUNCH_TASK, PING_TASK, Sender
 
-from ..db.tables import Build, Job, Node, Placement
+from ..db.tables import Build, Job, Node, PathCheck, Placement
+from ..runs import path_checks
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -31,6 +32,7 @@ class Message(NamedTuple):
 def due_messages(session: Session, moment: datetime, uptime: float) -> list[Message]:
     """What nobody has claimed, unless it was only just sent."""
     messages = [*_launches(session, moment, uptime), *_builds(session, moment), *_checks(session, moment)]
+    messages += _early_checks(session, moment)
     if nodes := {message.node for message in messages}:
         answering = update(Node).where(Node.name.in_(nodes), Node.unanswered_since.is_(None))
         session.execute(answering.values(unanswered_since=uptime, pinged_at=moment))
@@ -71,14 +73,27 @@ def _checks(session: Session, moment: datetime) -> Iterator[Message]:
     groups = select(key, func.min(Job.id)).where(unchecked, is_due).group_by(key).order_by(*order)
     if not (due := session.execute(groups.limit(CHECKS_AT_ONCE)).all()):
         return
-    online = session.scalars(select(Node).where(Node.state == "ready", ~Node.is_unreachable)).all()
-    nodes = [node for node in online if not node.draining] or online
+    nodes = _checkers(session)
     under_way = session.scalars(select(func.count(key.distinct())).where(unchecked, ~is_due)).one()
     for shared, job_id in due[: max(CHECKS_AT_ONCE - under_way, 1)] if nodes else []:
         session.execute(update(Job).where(unchecked, key == shared).values(check_sent_at=moment))
         # The same code goes to the same node, or each repeat would have one more build its environment.
         choice = random.Random(shared.partition("/")[0] if "/" in shared else None).choice
-        yield Message(CHECK_TASK, choice(sorted(node.name for node in nodes)), job_id)
+        yield Message(CHECK_TASK, choice(nodes), job_id)
+
+
+def _early_checks(session: Session, moment: datetime) -> Iterator[Message]:
+    """Of specs that are still being written. The newest go first, since somebody is waiting for those."""
+    asked = select(PathCheck).where(path_checks.is_open(moment), _is_due(PathCheck.sent_at, moment))
+    due = session.scalars(asked.order_by(PathCheck.asked_at.desc()).limit(CHECKS_AT_ONCE)).all()
+    for check in due if due and (nodes := _checkers(session)) else []:
+        check.sent_at = moment
+        yield Message(CHECK_TASK, random.choice(nodes), check.id)
+
+
+def _checkers(session: Session) -> list[str]:
+    online = session.scalars(select(Node).where(path_checks.CAN_CHECK)).all()
+    return sorted(node.name for node in [node for node in online if not node.draining] or online)
 
 
 def _pings(session: Session, moment: datetime) -> Iterator[Message]:

@@ -131,6 +131,12 @@ class Cluster:
         return devices
 
 
+def idle_machines(session: Session) -> list[Machine]:
+    """The registered nodes, as if all were ready and nothing ran on them."""
+    sizes = {node.name: Counter(_pools_of(node)) + Counter(cpu=node.slots) for node in session.scalars(select(Node))}
+    return [Machine(name, devices, devices, is_ready=True) for name, devices in sizes.items()]
+
+
 def _pools_of(node: Node) -> list[str]:
     """Of each of its GPUs."""
     return [pool_name("cuda", model) for model in node.gpu_models or [node.gpu_model] * node.gpus]

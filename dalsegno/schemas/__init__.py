@@ -6,6 +6,7 @@ from .basics import *
 from .checkpoints import *
 from .cluster import *
 from .code import *
+from .drafts import *
 from .insights import *
 from .listening import *
 from .models import *

@@ -13,6 +13,7 @@ RELEASED = Path(__file__).parents[2] / "releases/0.1.0/audio_ssl/checkpoint"
 DATA = {"fingerprint": "abc", "sources": [], "skipped": [], "skipped_count": 0}
 # They store nothing that anybody sees before `POST /uploads`.
 NO_CHANGES = {"POST /uploads/missing", "POST /uploads/pieces"}
+NO_CHANGES |= {"POST /path-checks"}  # a question
 
 
 def test_a_deletion_is_traced_to_its_token_after_the_run_is_gone(api):

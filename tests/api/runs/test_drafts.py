@@ -1,0 +1,76 @@
+from datetime import timedelta
+
+import pytest
+
+from dalsegno.api.db.tables import PathCheck
+from dalsegno.documents import merge
+from dalsegno.wire.protocol import CHECK_TASK
+from support.nodes import SPEC, PretendNode
+
+
+def ask(api, *layers, status=201, **options):
+    return api.call("POST", "/path-checks", status, json={"spec": merge(SPEC, *layers)}, **options)
+
+
+def sent(api, after=0):
+    return [subject for task, _, subject in api.tick(after) if task == CHECK_TASK]
+
+
+def test_a_worker_is_asked_about_paths_until_it_answers(api):
+    assert ask(api)["is_pending"] is False  # with no worker
+    node = PretendNode(api)
+    sent(api)
+    check = ask(api)
+    assert check["is_pending"] and [check["id"] in sent(api, after) for after in (0, 0, 4)] == [True, False, True]
+    assert [*node.send(f"checks/{check['id']}/claim")["locations"].values()] == ["/data/music"]
+    node.send(f"checks/{check['id']}", problems=(problems := [{"field": "data.train", "message": "gone"}]))
+    assert api.get(f"/path-checks/{check['id']}") == check | {"is_pending": False, "node": "a", "problems": problems}
+    assert check["id"] not in sent(api, 4)
+    assert api.get("/runs")["items"] == []
+
+
+def test_an_unanswered_check_is_given_up_and_then_forgotten(api, node):
+    check = ask(api)["id"]
+    with api.service.database.deciding() as session:
+        session.get(PathCheck, check).asked_at -= timedelta(hours=1)
+    assert (sent(api), api.get(f"/path-checks/{check}")["is_pending"]) == ([], False)
+    ask(api)
+    api.get(f"/path-checks/{check}", 404)
+
+
+def test_no_worker_is_asked_about_what_could_not_be_submitted(api, node):
+    assert ask(api, {"data": {"train": "/elsewhere"}}, status=422)["errors"][0]["field"].startswith("data.train")
+    script = {"method": "script", "code": f"sha256:{'0' * 64}", "script": {"entry": "a.py"}}
+    coder = api.headers_of("coder", run_code=True)
+    assert "no code" in api.call("POST", "/path-checks", 422, json={"spec": script}, headers=coder)["detail"]
+    assert sent(api) == []
+
+
+def test_a_run_that_no_node_could_hold_is_warned_of(api):
+    def warning(**resources):
+        spec = merge(SPEC, {"resources": resources, "train": {"micro_batches": 8}})
+        warnings = api.call("POST", "/runs?dry_run=true", json=spec)["warnings"]
+        return "".join(one for one in warnings if one.startswith("resources"))
+
+    assert warning(processes_per_node=8) == ""  # a cluster with no nodes may yet get any
+    PretendNode(api, slots=4)
+    api.call("POST", "/nodes/a/drain")
+    assert warning(processes_per_node=4) == warning(processes_per_node=8, min_ranks=2) == ""
+    assert "the largest node has 4" in warning(processes_per_node=8)
+    assert "only 1 node of that size" in warning(nodes=2)
+    assert "no node has any" in warning(device="cuda")
+
+
+@pytest.mark.parametrize("field", ["fork_from", "init_from", "evaluation.baseline"])
+def test_a_draft_leaves_out_a_checkpoint_once_that_is_deleted(api, node, running, field):
+    parent, attempt = running()
+    node.save(attempt, 10)
+    node.finish(attempt, "failed", "fatal")
+    ref = f"{parent}:10"
+    child = api.submit({field: ref} if "." not in field else {"evaluation": {"baseline": ref}})
+    assert api.get(f"/runs/{child}/draft") == {"spec": api.run(child)["spec"], "warnings": []}
+    api.call("POST", f"/runs/{child}/cancel")
+    api.call("DELETE", f"/runs/{parent}", 204)
+    draft = api.get(f"/runs/{child}/draft")
+    assert [warning.partition(":")[0] for warning in draft["warnings"]] == [field]
+    api.call("POST", "/runs", 201, json=draft["spec"])
