@@ -14,14 +14,17 @@ from fastapi import APIRouter, Body, Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 import dalsegno
+from dalsegno import documents
 from dalsegno.schemas import Caller
 
 from ..access import auth
 from ..errors import Forbidden, Unauthorized
-from ..routes.inputs import COOKIE, TheService, may_run_code
+from ..routes.inputs import COOKIE, MEMBER, TheService, may_run_code, raw_body
 from ..routes.lanes import LaneRoute, serve
+from ..runs.submissions import refuse_if_large
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -149,6 +152,14 @@ def sign_in(
 @router.delete("/ui/session", status_code=204, dependencies=[Depends(_from_our_page)])
 def sign_out(request: Request, response: Response) -> None:
     response.delete_cookie(COOKIE, _prefix(request) or "/", httponly=True, samesite="strict")
+
+
+@router.post("/ui/yaml", dependencies=[MEMBER])
+def read_yaml(body: Annotated[bytes, Depends(raw_body)]) -> Response:
+    """As JSON, so that the form can take over what was written as YAML, valid or not."""
+    refuse_if_large(len(body), "")
+    document = documents.parse(body.decode(errors="replace"), "the spec")
+    return Response(to_json(document, inf_nan_mode="strings"), media_type="application/json")
 
 
 @router.get("/ui/static/{path:path}")

@@ -5,6 +5,8 @@ import pytest
 import soundfile
 from playwright.sync_api import expect
 
+from support.browser import type_into
+
 pytestmark = pytest.mark.slow
 PREFIX = "/ml/dalsegno"
 
@@ -23,7 +25,7 @@ def test_nothing_leaves_the_prefix_from_signing_in_to_signing_out(api, node, pag
     page.on("request", lambda request: asked.append(request.url))
 
     page.goto(f"{root}/ui?project=default")
-    page.get_by_label("Token").fill("admin")
+    type_into(page.get_by_label("Token"), "admin")
     page.keyboard.press("Enter")
     page.get_by_role("link", name="aria").click()
     page.locator(".nsewdrag").first.wait_for()
@@ -33,7 +35,7 @@ def test_nothing_leaves_the_prefix_from_signing_in_to_signing_out(api, node, pag
     assert sum(url.endswith("main.js") for url in asked) == 1  # links were followed in place
     links = page.locator("[href], [src]").evaluate_all("all => all.map(one => one.href ?? one.src)")
     page.keyboard.type("gr")
-    page.locator("input.search").fill("ari")
+    type_into(page.locator("input.search"), "ari")
     expect(page).to_have_url(f"{root}/ui?q=ari")
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()

@@ -3,6 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from support.browser import is_on_screen, type_into
 from support.nodes import PretendNode
 
 pytestmark = pytest.mark.slow
@@ -17,16 +18,16 @@ FOLLOW_LINK = """async url => {
 def test_a_token_signs_in_to_the_page_that_was_asked_for_until_signing_out(api, page, provoked):
     provoked.append("401")
     page.goto(f"{api.url}/ui/cluster")
-    page.get_by_label("Token").fill("wrong")
+    type_into(page.get_by_label("Token"), "wrong")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_have_text("this token is unknown or revoked")
-    page.get_by_label("Token").fill("admin")
+    type_into(page.get_by_label("Token"), "admin")
     page.keyboard.press("Enter")
     expect(page.get_by_text("No node has joined")).to_be_visible()
     assert "admin" not in page.evaluate("document.cookie")
 
     page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_label("Token")).to_be_visible()
+    expect(page.get_by_role("status")).to_have_text("You have signed out.")
     assert page.context.cookies() == []
 
 
@@ -53,7 +54,34 @@ def test_a_viewer_can_change_nothing_and_is_signed_out_with_its_token(api, page,
     provoked.append("401")
     api.call("DELETE", f"/tokens/{viewer['id']}", 204)
     page.get_by_role("link", name="Runs").click()
-    expect(page.get_by_label("Token")).to_be_visible()
+    expect(page.get_by_role("status")).to_have_text("Your session has ended: this token is unknown or revoked.")
+
+
+def test_a_tab_follows_whoever_signs_in_or_out_in_another(api, page, visit, provoked):
+    provoked.append("401")
+    visit("/submit")
+    expect(page.locator(".who")).to_have_text("admin")
+    with page.context.new_page() as other:
+        other.goto(f"{api.url}/ui/sign-in#token={api.token('viewer')['token']}")
+        expect(page.locator(".who")).to_have_text("a viewerviewer")
+        expect(page.get_by_label("data.train")).to_be_disabled()
+        other.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_role("status")).to_contain_text("signed out in another tab")
+
+
+def test_on_a_phone_each_page_has_its_link_and_shortcut_and_reasons_stay_on_the_screen(api, node, page, visit):
+    run_id = api.submit({"name": "a name that is as long as names are", "resources": {"device": "cuda"}})
+    node.work()
+    page.set_viewport_size({"width": 390, "height": 800})
+    visit(f"/runs/{run_id}/timeline")
+    assert is_on_screen(page.get_by_role("cell", name="submitted by admin"))
+    assert all(map(is_on_screen, page.locator(".top a, .top button, .tabs a, .heading button").all()))
+    pages = {"e": "Searches", "m": "Models", "l": "Listening", "t": "Teams", "s": "Submit", "r": "Runs", "c": "Cluster"}
+    for key, name in pages.items():
+        page.keyboard.type(f"g{key}")
+        expect(page.locator(".top [aria-current]")).to_have_text(name)
+    assert page.locator(".top nav a").count() == len(pages)
+    assert is_on_screen(page.get_by_role("cell", name="no registered node could ever hold it"))
 
 
 def test_a_notice_shows_while_the_api_is_away_and_the_page_then_catches_up(api, page, visit, provoked):

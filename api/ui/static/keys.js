@@ -36,7 +36,8 @@ const SHORTCUTS = new Map([
 
 export function showShortcuts() {
   const rows = [...SHORTCUTS].map(([keys, [what]]) => h("tr", h("td", keys.split(" ").map((key) => h("kbd", key))), h("td", what)));
-  dialog("Keyboard shortcuts", h("table.plain", h("tbody", rows)));
+  const submit = h("tr", h("td", h("kbd", "Ctrl"), h("kbd", "Enter")), h("td", "Submit, from any field of the form"));
+  dialog("Keyboard shortcuts", h("table.plain", h("tbody", rows, submit)));
 }
 
 export function listenForShortcuts() {

@@ -24,6 +24,13 @@ export function unflatten(fields) {
   return spec;
 }
 
+/** Later layers win. Sections merge key by key, as they do in the API. */
+export function merge(...layers) {
+  const merged = {};
+  for (const [key, value] of layers.flatMap(Object.entries)) merged[key] = isSection(value) && isSection(merged[key]) ? merge(merged[key], value) : value;
+  return merged;
+}
+
 /** One value on one line, in quotes wherever YAML might take text for something else. */
 export function scalar(value) {
   if (Array.isArray(value)) return `[${value.map(scalar).join(", ")}]`;

@@ -9,7 +9,7 @@ import { ACTIVE, ENDED, failure, hasTrained, methodOf, progress, shape, stat, st
 import { askToEvaluate } from "./evaluate.js";
 import { edit } from "./edit.js";
 
-const OF_THE_SERVICE = /^(speed|time|gpu|memory|host)\//; // series that a script did not log itself
+const OF_THE_SERVICE = /^(speed|time|gpu)\//; // series that a script did not log itself
 
 export function header(context) {
   const { run } = context;

@@ -38,7 +38,7 @@ export function timelineTab(context) {
     view() {
       const { attempts } = context.run;
       return [
-        attempts.length > 0 && card("Attempts", stackedTable(["Attempt#", "", "When", "Ran for#", "Steps", "On", "Ended"], attempts.map(attemptRow))),
+        attempts.length > 0 && card("Attempts", stackedTable(["Attempt#", "", "When", "Ran for#", "Steps", "On", "Outcome"], attempts.map(attemptRow))),
         card("Events", h("div.events", stackedTable(["Time", "Since submission#", "What", ""], events.toReversed().map(eventRow)))),
       ];
     },
