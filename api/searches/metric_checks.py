@@ -10,6 +10,7 @@ from dalsegno.documents import is_under
 from dalsegno.errors import Problem, SpecError, suggest
 from dalsegno.spec import RunSpec
 from dalsegno.spec.directions import better_by_name
+from dalsegno.spec.early_stop import is_never_measured
 from dalsegno.spec.own_code import SCRIPT
 
 from ..db.tables import Job
@@ -28,6 +29,9 @@ _YARDSTICK = (
 
 def refuse_unknown(metric: str, spec: RunSpec) -> None:
     """Only its trainer knows all that a method logs, and only users' code what that logs."""
+    if spec.method != SCRIPT and is_never_measured(metric, spec):
+        why = f"train.validate_every is null, so no trial would log {metric}; validate, or give train/loss"
+        raise SpecError(Problem("metric", why))
     if spec.code or metric in LOSSES:
         return
     if metric in spec.known_scores:

@@ -68,7 +68,7 @@ def _settle_rungs(trials: Trials, run: Job) -> Iterator[Change]:
         return
     length, every = run.total_steps or run.step, 1
     if run.method != SCRIPT:
-        every = run.spec["train"]["validate_every" if plan.metric.startswith("val/") else "log_every"]
+        every = run.spec["train"]["validate_every" if plan.metric.startswith("val/") else "log_every"] or max(length, 1)
     searched = space.parse(plan.space).get(warmup_field(run.spec), [])
     warmups = [math.ceil(one) for one in space.extremes(searched) if isinstance(one, int | float)]
     rungs = halving.ladder(first_step(run), length, plan.reduction, warmups or [warmup_of(run.spec)], every)

@@ -263,6 +263,12 @@ def test_a_point_that_the_spec_refuses_later_is_a_failed_trial(node, monkeypatch
     assert refused["reason"].startswith("optimizer.lr: ")
 
 
+def test_a_search_by_validation_is_refused_if_its_trials_never_validate(node):
+    unvalidated = merge(BASE, {"train": {"validate_every": None}})
+    assert "no trial would log val/loss" in node.search(422, spec=unvalidated)["detail"]
+    node.search(spec=unvalidated, metric="train/loss")
+
+
 def test_a_misspelt_metric_is_refused_or_fails_the_search_at_the_first_validation(node):
     for metric, words in (("val/los", "did you mean 'val/loss'"), ("loss", "logs no"), ("retrieval", "is a score")):
         [error] = node.search(422, metric=metric)["errors"]
