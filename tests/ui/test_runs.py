@@ -4,6 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from dalsegno.documents import parse
+from support.browser import type_into
+from support.nodes import SPEC
 
 pytestmark = pytest.mark.slow
 
@@ -12,25 +14,79 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).first.click()
 
 
-def test_the_list_is_searched_filtered_sorted_and_paged_by_its_url(api, page, visit):
-    ids = [api.submit({"name": f"take-{number:02}", "tags": ["odd"] * (number % 2)}) for number in range(52)]
+def choose(page, label, keys):
+    """Types an option's first letters in a menu."""
+    page.get_by_role("combobox", name=label, exact=True).press_sequentially(keys)
+
+
+def test_the_list_is_counted_paged_filtered_and_searched_and_keeps_its_place(api, page, visit):
+    wide = "sweep-of-a-long-name/model.width=192"
+    ids = [api.submit({"name": f"take-{number:02}", "tags": ["odd"] * (number % 2)}) for number in range(50)]
     api.call("POST", f"/runs/{ids[13]}/pause")
-    requested, names = [], page.locator("a.name")
+    api.submit({"name": "papered", "project": "paper", "tags": [wide]})
+    api.call("POST", "/runs", 201, json=SPEC | {"name": "theirs"}, headers=api.headers_of("ci"))
+    requested, names, count = [], page.locator("a.name"), page.locator("main [role=status]")
     page.on("request", lambda request: requested.append(request.url))
     visit()
-    expect(names).to_have_count(50)
+    expect(count).to_have_text("52 runs")
+    tag = page.locator("a.tag", has_text=wide)
+    assert tag.evaluate("tag => tag.scrollWidth <= tag.clientWidth && tag.offsetWidth <= tag.parentNode.offsetWidth")
     page.get_by_role("link", name="Next page").click()
     expect(names).to_have_text(["take-01", "take-00"])
+    expect(page.get_by_text("51\u201352 of 52")).to_be_visible()
+    page.get_by_role("link", name="Previous page").click()
+    expect(names).to_have_count(50)
+    assert not [url for url in requested if "plotly.js?" in url]
 
-    page.get_by_role("link", name="odd").click()
-    expect(names).to_have_count(26)
+    (far_down := page.get_by_role("link", name="take-05")).click()
+    expect(page.locator("h1")).to_have_text("take-05")
+    page.go_back()
+    expect(far_down).to_be_focused()
+    expect(far_down).to_be_in_viewport()
+
+    for menu, keys, found in (("owner", "ci", "theirs"), ("project", "pa", "papered"), ("tag", "sw", "papered")):
+        choose(page, menu, keys)
+        expect(names).to_have_text([found])
+        page.get_by_role("link", name="Clear the filters").click()
+        expect(count).to_have_text("52 runs")
+    type_into(page.get_by_role("searchbox"), " width=19 ")
+    expect(names).to_have_text(["papered"])
+    type_into(page.get_by_role("searchbox"), "take-1")
+    expect(count).to_have_text("10 runs match")
+    page.get_by_role("link", name="odd").first.click()
+    expect(names).to_have_count(5)
     page.get_by_role("link", name="Run", exact=True).click()
-    expect(names.first).to_have_text("take-01")
-    page.get_by_role("searchbox").press_sequentially("take-1")
-    page.get_by_label("state").select_option("queued")
+    expect(names.first).to_have_text("take-11")
+    choose(page, "state", "q")
     page.reload()
     expect(names).to_have_text(["take-11", "take-15", "take-17", "take-19"])
-    assert not [url for url in requested if "plotly.js?" in url]
+
+
+def test_the_list_shows_what_it_is_sorted_by_and_which_way_also_on_a_phone(api, node, page, visit, running):
+    for name, score, rate in (("poor", 0.1, 1), ("good", 0.9, 2)):
+        run_id, attempt = running({"name": name})
+        node.measure(attempt, [100], "train/lr", lambda _, rate=rate: rate / 8)
+        node.save(attempt, 100)
+        node.finish(attempt)
+        node.work().score(api.get("/evaluations", run_id=run_id)["items"][0]["id"], score)
+    names, heading, cells = page.locator("a.name"), page.locator("th[aria-sort]"), page.locator("td.sorted")
+    visit()
+    page.get_by_role("link", name="Score").click()
+    expect(heading).to_have_text("Score↓ best first")
+    expect(cells).to_have_text([f"{value} retrievalstep 100, on held-out music" for value in ("0.9000", "0.1000")])
+    heading.get_by_role("link").click()
+    expect(heading).to_have_attribute("aria-sort", "ascending")
+    expect(names).to_have_text(["poor", "good"])
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    choose(page, "Sort by", "train/lr")
+    expect(cells).to_have_text(["0.1250last train/lr", "0.2500last train/lr"])
+    expect(cells.first).to_be_in_viewport(ratio=1)
+    press(page, "lowest first")
+    expect(names).to_have_text(["good", "poor"])
+    visit("?sort=-retrieval")
+    expect(heading).to_have_text("retrieval↑ worst first")
+    expect(cells.first).to_contain_text("0.1000")
 
 
 def test_the_list_is_live_and_keeps_the_keyboards_place(api, node, page, visit, running):
@@ -63,9 +119,9 @@ def test_a_run_leads_with_why_it_waits_or_failed_and_obeys_its_buttons(api, node
     expect(state).to_have_text("queued")
 
     press(page, "Edit")
-    page.get_by_label("Name").fill("renamed")
-    page.get_by_label("Tags").fill("a, b c")
-    page.get_by_label("Notes").fill("two\nlines")
+    type_into(page.get_by_label("Name"), "renamed")
+    type_into(page.get_by_label("Tags"), "a, b c")
+    type_into(page.get_by_label("Notes"), "two\nlines")
     press(page, "Save")
     expect(page.locator("h1")).to_have_text("renamed")
     assert (api.run(run_id)["tags"], api.run(run_id)["notes"]) == (["a", "b c"], "two\nlines")
@@ -89,7 +145,7 @@ def test_logs_start_at_their_end_follow_and_filter_by_rank(node, page, visit, ru
     press(page, "Load earlier lines")
     expect(lines).to_have_count(521)
     expect(page.get_by_label("Follow")).not_to_be_checked()
-    page.get_by_label("rank").select_option("1")
+    page.get_by_label("rank").press("End")
     expect(lines).to_have_text(["from the other"])
     page.reload()
     expect(lines).to_have_text(["from the other"])
@@ -105,10 +161,10 @@ def test_a_checkpoint_is_pinned_evaluated_and_forked(api, node, page, visit, run
 
     provoked.append("422")
     press(page, "Evaluate")
-    page.get_by_label("Baseline").fill("@nothing")
+    type_into(page.get_by_label("Baseline"), "@nothing")
     page.keyboard.press("Enter")
     expect(page.locator("dialog .problem")).to_contain_text("nothing")
-    page.get_by_label("Baseline").fill("")
+    type_into(page.get_by_label("Baseline"), "")
     page.keyboard.press("Enter")
     expect(page.locator("td .badge")).to_have_text("queued")
     node.work().score(api.get("/evaluations")["items"][0]["id"], 0.25, False)
@@ -116,7 +172,7 @@ def test_a_checkpoint_is_pinned_evaluated_and_forked(api, node, page, visit, run
     expect(page.locator(".score")).to_contain_text("0.2500")
 
     press(page, "Fork")
-    page.get_by_label("optimizer.lr").fill("1e-5")
+    type_into(page.get_by_label("optimizer.lr"), "1e-5")
     expect(page.locator(".stat", has_text="Rate at the join")).to_contain_text("e-6")
     press(page, "Submit")
     expect(page.locator(".facts")).to_contain_text(f"forked from {run_id} at step 40")

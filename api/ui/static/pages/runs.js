@@ -3,41 +3,42 @@
 import { allParams, linkWith, param, params, setParams } from "../address.js";
 import { withQuery } from "../api.js";
 import { h } from "../dom.js";
-import { duration, NONE, number, secondsBetween } from "../format.js";
+import { byName, counted, whole } from "../format.js";
 import { icon } from "../icons.js";
-import { empty, progress, runLink, searchBox, select, sparkline, stateBadge, stepOf, when } from "../widgets.js";
+import { COLUMNS, columnsFor, heading, isSortedBy, narrowed, orderText, reversed, sortParam } from "../list/columns.js";
+import { keepPlace } from "../place.js";
+import { empty, searchBox, select } from "../widgets.js";
 import { MOST_COMPARED } from "./compare.js";
 
 const PAGE_SIZE = 50;
 const STATES = ["running", "queued", "starting", "publishing", "paused", "succeeded", "failed", "cancelled"];
-const CHIPS = ["project", "owner", "tag"];
-// A heading, its class, and the order that a first click asks for.
-const COLUMNS = [
-  ["Run", "", "name"],
-  ["State", "", "state"],
-  ["Method", "roomy", "method"],
-  ["Progress", "", "-step"],
-  ["Time", "roomy", null],
-  ["Loss", "", "train/loss"],
-  ["Score", "", "primary"],
-  ["Created", "roomy", "-created"],
-];
+const FILTERS = ["q", "state", "method", "project", "owner", "tag"];
 
 const selected = new Set(); // outlasts a search, and a visit to a run
-const reversed = (sort) => (sort.startsWith("-") ? sort.slice(1) : `-${sort}`);
-const narrowed = (name, value) => linkWith({ [name]: value, cursor: null });
+const pageNumber = () => (/^[1-9]\d{0,8}$/.test(param("page")) ? Number(param("page")) : 1);
+const isFiltered = () => allParams().some(([name, value]) => FILTERS.includes(name) && value.trim());
 
 export function openRuns(page) {
-  let list, methods;
+  const findPlace = keepPlace(page);
+  let list;
+  let facets = { methods: [], projects: [], owners: [], tags: [], scores: [], metrics: [] };
 
   const refresh = page.poll(async () => {
-    const query = Object.fromEntries(["q", "state", "method", "sort", "cursor", ...CHIPS].map((name) => [name, params(name)]));
-    [list, methods] = await Promise.all([page.get("/runs", { ...query, limit: PAGE_SIZE }), methods ?? page.get("/methods")]);
+    const query = Object.fromEntries([...FILTERS, "sort"].map((name) => [name, params(name)]));
+    const offset = (pageNumber() - 1) * PAGE_SIZE;
+    const [runs, count] = await Promise.all([page.get("/runs", { ...query, offset, limit: PAGE_SIZE }), page.get("/runs/count", query)]);
+    if (count.total !== list?.total) refreshFacets();
+    list = { ...runs, ...count, offset };
     draw();
+    findPlace();
   }, 3);
+  const refreshFacets = page.poll(async () => {
+    facets = await page.get("/runs/facets");
+    if (list) draw();
+  }, 30);
 
   function filter(changes) {
-    setParams({ ...changes, cursor: null });
+    setParams({ ...changes, page: null });
     refresh();
     draw();
   }
@@ -48,17 +49,10 @@ export function openRuns(page) {
   }
 
   function toolbar() {
-    const menu = (name, any, values) =>
-      select({ key: name, "aria-label": name, value: param(name), onchange: (event) => filter({ [name]: event.target.value }) }, [["", any], ...values]);
-    const chip = ([name, value]) =>
-      h("a.button.chip", { href: narrowed(name, params(name).filter((one) => one !== value)), title: "Remove this filter" }, `${name}: ${value}`, icon("close"));
     return h(
       "div.toolbar",
       h("h1", "Runs"),
-      searchBox("Search by name or id", param("q"), (q) => filter({ q })),
-      menu("state", "Any state", STATES),
-      menu("method", "Any method", methods.items.map((method) => method.name)),
-      allParams().filter(([name]) => CHIPS.includes(name)).map(chip),
+      h("span.muted", { role: "status" }, counted(list.total, "run"), isFiltered() && (list.total === 1 ? " matches" : " match")),
       h("span.spacer"),
       selected.size > 0 && h("button.quiet", { onclick: () => (selected.clear(), draw()) }, "Clear"),
       selected.size > 1
@@ -68,50 +62,88 @@ export function openRuns(page) {
     );
   }
 
-  function row(run) {
-    const checked = selected.has(run.id);
-    const box = { type: "checkbox", "aria-label": `Select ${run.name}`, checked, disabled: !checked && selected.size >= MOST_COMPARED };
-    return h("tr", { key: run.id, class: checked && "chosen" }, h("td.pick", h("input", { ...box, onchange: (event) => choose(run.id, event.target.checked) })), cells(run));
+  function menu(name, values) {
+    const options = [...new Set([...values, ...params(name)])].filter(Boolean).map((value) => [value]);
+    const props = { key: name, class: param(name) && "chip", "aria-label": name, value: param(name), onchange: (event) => filter({ [name]: event.target.value }) };
+    return select(props, [["", `Any ${name}`], ...options]);
+  }
+
+  /** The menu holds the last tag, and any before it are chips. So arrow keys can go through it. */
+  function tagMenu() {
+    const [earlier, last = ""] = [params("tag").slice(0, -1), params("tag").at(-1)];
+    const options = [...new Set([...facets.tags, last])].filter((tag) => tag && !earlier.includes(tag)).sort(byName);
+    const chip = (tag) => h("a.button.chip", { key: tag, href: narrowed("tag", params("tag").filter((one) => one !== tag)), title: "Remove this filter" }, `tag: ${tag}`, icon("close"));
+    const props = { key: "tag", class: last && "chip", "aria-label": "tag", value: last, onchange: (event) => filter({ tag: [...earlier, event.target.value] }) };
+    return [earlier.map(chip), select(props, [["", "Any tag"], ...options])];
+  }
+
+  function sorting() {
+    const { order } = list;
+    const own = COLUMNS.find((column) => isSortedBy(column, order));
+    const group = (label, kind, names) => {
+      const all = new Set([...names, ...(!own && order.kind === kind ? [order.name] : [])]);
+      return all.size > 0 && h("optgroup", { key: label, label }, [...all].map((value) => h("option", { key: value, value }, value)));
+    };
+    const options = [
+      COLUMNS.map(({ label, sort }) => h("option", { value: sort }, label)),
+      group("Scores", "score", facets.scores),
+      group("Metrics", "metric", facets.metrics.filter((name) => name !== "train/loss")),
+    ];
+    const asked = sortParam().replace(/^-/, "");
+    const value = COLUMNS.find((column) => isSortedBy(column, { name: asked }))?.sort ?? (asked === "loss" && own ? own.sort : asked);
+    return h(
+      "div.line.sorting",
+      h("label.inline", "Sort by", h("select", { value, onchange: (event) => filter({ sort: event.target.value }) }, options)),
+      h("button", { title: "Reverse the order", onclick: () => filter({ sort: reversed(sortParam()) }) }, icon("reverse"), orderText(order)),
+    );
+  }
+
+  function filters() {
+    return h(
+      "div.toolbar.narrowing",
+      searchBox("Search by name, id or tag", param("q"), (q) => filter({ q })),
+      menu("state", STATES),
+      ["method", "project", "owner"].map((name) => menu(name, facets[`${name}s`].toSorted(byName))),
+      tagMenu(),
+      isFiltered() && h("a.button.quiet", { href: withQuery("/ui", { sort: param("sort") }) }, "Clear the filters"),
+      sorting(),
+    );
+  }
+
+  function table() {
+    const columns = columnsFor(list.order);
+    const row = (run) => {
+      const checked = selected.has(run.id);
+      const box = { type: "checkbox", "aria-label": `Select ${run.name}`, checked, disabled: !checked && selected.size >= MOST_COMPARED };
+      const cells = columns.map((column) => h("td", { class: `${column.kind}${isSortedBy(column, list.order) ? " sorted" : ""}` }, column.cell(run)));
+      return h("tr", { key: run.id, class: checked && "chosen" }, h("td.pick", h("input", { ...box, onchange: (event) => choose(run.id, event.target.checked) })), cells);
+    };
+    const head = h("thead", h("tr", h("td.pick"), columns.map((column) => heading(column, list.order))));
+    return h("div.scroll", h("table.runs", { "data-sort": list.order.name }, head, h("tbody", list.items.map(row))));
   }
 
   function draw() {
-    const head = h("thead", h("tr", h("td.pick"), COLUMNS.map(heading)));
-    const body = list.items.length ? h("div.scroll", h("table.runs", head, h("tbody", list.items.map(row)))) : nothing();
-    const pages = [
-      param("cursor") && h("a.button", { href: linkWith({ cursor: null }) }, "First page"),
-      list.next_cursor && h("a.button", { key: "next", href: linkWith({ cursor: list.next_cursor }) }, "Next page"),
-    ];
-    page.show("Runs", toolbar(), (list.warnings ?? []).map((warning) => h("div.callout", warning)), h("div.card.flush", body), h("div.toolbar.centred", pages));
+    const warnings = (list.warnings ?? []).map((warning) => h("div.callout", warning));
+    page.show("Runs", toolbar(), filters(), warnings, h("div.card.flush", list.items.length ? table() : nothing(list)), pager(list));
   }
 }
 
-function heading([label, kind, first]) {
-  if (!first) return h("th", { class: kind }, label);
-  const sort = param("sort") || "-created";
-  const isSorted = [first, reversed(first)].includes(sort);
-  const order = isSorted && (sort.startsWith("-") ? "descending" : "ascending");
-  return h("th", { class: kind, "aria-sort": order || null }, h("a", { href: narrowed("sort", isSorted ? reversed(sort) : first) }, label));
+function pager({ items, offset, total }) {
+  if (!items.length || total <= PAGE_SIZE) return null;
+  const number = offset / PAGE_SIZE + 1;
+  const turn = (label, to, isThere) => (isThere ? h("a.button", { key: label, href: linkWith({ page: to > 1 ? to : null }) }, label) : h("button", { key: label, disabled: true }, label));
+  return h(
+    "nav.toolbar.centred",
+    { "aria-label": "Pages of the list" },
+    turn("Previous page", number - 1, number > 1),
+    h("span.muted", `${whole(offset + 1)}–${whole(offset + items.length)} of ${whole(total)}`),
+    turn("Next page", number + 1, offset + items.length < total),
+  );
 }
 
-function cells(run) {
-  const why = ["failed", "queued", "starting"].includes(run.state) && (run.error?.message ?? run.reason);
-  const loss = run.latest["train/loss"];
-  const score = run.scores[run.primary];
-  const tags = run.tags.map((tag) => h("a.tag", { href: narrowed("tag", [...new Set([...params("tag"), tag])]) }, tag));
-  return [
-    h("td.title", h("div.line", runLink(run), tags), h("small.line", h("code", run.id), h("a", { href: narrowed("project", run.project) }, run.project))),
-    h("td.state", stateBadge(run), why && h("small", { title: why }, why)),
-    h("td.roomy", run.method, h("small", run.spec.code ? "own code" : run.spec.preset)),
-    h("td.progress", stepOf(run), progress(run)),
-    h("td.roomy", run.eta_seconds != null ? `${duration(run.eta_seconds)} left` : h("span.muted", duration(Math.round(secondsBetween(run.created_at, run.ended_at))))),
-    h("td.loss", loss === undefined ? h("span.muted", NONE) : h("div.line", sparkline(run.sparkline), number(loss))),
-    h("td.result", score === undefined ? h("span.muted", NONE) : [h("span.strong", number(score)), h("small", run.primary)]),
-    h("td.roomy", when(run.created_at), h("small", h("a", { href: narrowed("owner", run.owner) }, run.owner))),
-  ];
-}
-
-function nothing() {
-  if (allParams().some(([name]) => name !== "sort")) return empty("No run matches", h("a.button", { href: "/ui" }, "Clear the filters"));
+function nothing({ total }) {
+  if (total > 0) return empty("The list ends before this page", h("a.button", { href: linkWith({ page: Math.ceil(total / PAGE_SIZE) }) }, "Go to its last page"));
+  if (isFiltered()) return empty("No run matches", "A run must pass every filter.");
   return empty(
     "No runs yet",
     "Start from a preset here, or make a small data set and train on it from a terminal:",
