@@ -8,8 +8,7 @@ from sqlalchemy.orm import Session
 
 from dalsegno.code import archives, differences
 from dalsegno.documents import storable
-from dalsegno.schemas import Lineage
-from dalsegno.schemas.code import CodeDifference, CodeText
+from dalsegno.schemas import CodeDifference, CodeText, Lineage
 from dalsegno.storage.store import Store
 
 from ..checkpoints import checkpoints

@@ -8,7 +8,6 @@ from fastapi import APIRouter, Depends, Path, Query, Response
 
 from dalsegno import schemas
 from dalsegno.code.archives import store_key
-from dalsegno.schemas.code import CodeDifference, CodeFile, CodeText
 
 from ..accounts import audit
 from ..code import contents, uploads
@@ -50,7 +49,7 @@ def upload_code(
 
 @router.get("/difference")
 @lane("store")
-def get_code_difference(service: TheService, a: RunInQuery, b: RunInQuery) -> CodeDifference:
+def get_code_difference(service: TheService, a: RunInQuery, b: RunInQuery) -> schemas.CodeDifference:
     """From the code and packages of one run to those of another. What is too long to show has a `note`."""
     with service.database.reading() as session:
         sides = contents.of_run(session, a), contents.of_run(session, b)
@@ -71,14 +70,16 @@ def get_code_archive(service: TheService, digest: Digest) -> Response:
 
 @router.get("/{digest}/files")
 @lane("store")
-def list_code_files(service: TheService, digest: Digest) -> schemas.Page[CodeFile]:
+def list_code_files(service: TheService, digest: Digest) -> schemas.Page[schemas.CodeFile]:
     """All of them, on one page."""
     files = contents.files(service.store, get_code(service, digest).digest)
-    return schemas.Page(items=[CodeFile(path=path, size=len(files[path])) for path in sorted(files)])
+    return schemas.Page(items=[schemas.CodeFile(path=path, size=len(files[path])) for path in sorted(files)])
 
 
 @router.get("/{digest}/text")
 @lane("store")
-def get_code_text(service: TheService, digest: Digest, path: Annotated[str, Query(max_length=4096)]) -> CodeText:
+def get_code_text(
+    service: TheService, digest: Digest, path: Annotated[str, Query(max_length=4096)]
+) -> schemas.CodeText:
     """The start of one file, as text. The archive has all of it."""
     return contents.text_of(service.store, get_code(service, digest).digest, path)

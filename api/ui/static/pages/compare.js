@@ -3,6 +3,7 @@
 import { linkWith, param, params, setParams } from "../address.js";
 import { withQuery } from "../api.js";
 import { Board } from "../charts/board.js";
+import { codeDifferenceTab } from "../code/difference.js";
 import { scoresTab } from "../compare/scores.js";
 import { specsTab } from "../compare/specs.js";
 import { h } from "../dom.js";
@@ -13,7 +14,7 @@ import { colour, empty, methodOf, runLink, select, stateBadge, stepOf, swatch, t
 
 export const MOST_COMPARED = 10; // as many as there are colours
 // Each takes the page and the means to draw and to load it again. It gives `view(entries)`, and perhaps `load(entries)`.
-const TABS = { charts: chartsTab, scores: scoresTab, samples: samplesTab, specs: specsTab };
+const TABS = { charts: chartsTab, scores: scoresTab, samples: samplesTab, specs: specsTab, code: codeDifferenceTab };
 
 export function openComparison(page, name = "charts") {
   const ids = [...new Set(params("run"))].slice(0, MOST_COMPARED);

@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { percent } from "../format.js";
 import { chartsTab } from "../run/charts.js";
 import { checkpointsTab } from "../run/checkpoints.js";
+import { codeTab } from "../run/code.js";
 import { dataTab } from "../run/data.js";
 import { header } from "../run/header.js";
 import { logsTab } from "../run/logs.js";
@@ -24,6 +25,7 @@ const TABS = {
   timeline: timelineTab,
   performance: performanceTab,
   data: dataTab,
+  code: codeTab,
   spec: specTab,
 };
 
