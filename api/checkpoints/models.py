@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import func, select, union
 from sqlalchemy.orm import Session
 
-from dalsegno.schemas.models import Generation, ModelVersion
+from dalsegno.schemas import Generation, ModelVersion
 from dalsegno.storage.locations import is_absolute
 
 from ..db.tables import Alias, AliasLimit, AliasMove, Checkpoint, Job

@@ -8,8 +8,7 @@ from fastapi import APIRouter
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dalsegno.schemas import Page
-from dalsegno.schemas.models import Candidate, Model, ModelMove, ModelSummary
+from dalsegno.schemas import Candidate, Model, ModelMove, ModelSummary, Page
 
 from ..checkpoints import models
 from ..db.tables import Alias, AliasLimit, AliasMove, Job
