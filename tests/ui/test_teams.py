@@ -18,6 +18,14 @@ def click(place, name):
     place.get_by_role("button", name=name, exact=True).click()
 
 
+def tab_through(page, *texts):
+    """Types each into a field, from the one that has the focus."""
+    for index, text in enumerate(texts):
+        if index:
+            page.keyboard.press("Tab")
+        page.keyboard.type(text)
+
+
 def confirm(page, name):
     """In the open dialog, which then closes."""
     click(page.get_by_role("dialog"), name)
@@ -65,7 +73,7 @@ def test_an_admin_sets_a_projects_rules_without_undoing_a_colleagues(api, page, 
 
     provoked.append("422")
     click(page, "Add rules")
-    page.keyboard.type("*\t2\n")
+    tab_through(page, "*", "2\n")
     expect(page.get_by_role("dialog")).to_contain_text("cannot have one")
     page.keyboard.press("Escape")
     click(page, "Reset")
@@ -99,6 +107,7 @@ def test_the_audit_log_is_filtered_and_paged(api, page, visit, provoked):
         api.call("PUT", "/projects/speech", json={"quota": quota})
     provoked.append("422")
     visit("/admin/audit")
+    expect(page.locator("tbody tr").first).to_contain_text("quota 48 → 49")
     click(page, "Older")
     expect(page.locator("tbody code")).to_have_text(["run.submit", "token.create"])
     type_into(page.get_by_label("Action"), "run.remove\n")
@@ -114,7 +123,7 @@ def test_a_new_token_is_shown_once_sets_a_secret_and_is_revoked(api, page, visit
     monkeypatch.setattr("dalsegno.api.access.auth.REMEMBERED_SECONDS", 0)
     visit("/admin/tokens")
     click(page, "New token")
-    page.keyboard.type("coder\t\t7\t \n")
+    tab_through(page, "coder", "", "7", " \n")
     page.get_by_label("Token", exact=True).press("Enter")
     token = page.get_by_label("Token", exact=True).input_value()
     page.keyboard.press("Escape")
@@ -129,12 +138,12 @@ def test_a_new_token_is_shown_once_sets_a_secret_and_is_revoked(api, page, visit
 
     visit("/admin/secrets", token)
     click(page, "New secret")
-    page.keyboard.type("KEY\tspeech\ttwo: ü\nlines")
+    tab_through(page, "KEY", "speech", "two: ü\nlines")
     confirm(page, "Set the secret")
     expect(page.get_by_role("row", name="KEY")).to_contain_text("by coder")
     assert stored() == {"KEY": "two: ü\nlines"}
     click(page, "New secret")
-    page.keyboard.type("KEY\tspeech\tby mistake")
+    tab_through(page, "KEY", "speech", "by mistake")
     click(page, "Set the secret")
     expect(page.locator("dialog :invalid[name=name]")).to_be_focused()
     click(page, "Close")
@@ -156,7 +165,7 @@ def test_a_webhook_is_added_and_deleted(api, page, visit):
     """The chores are not running, so it is never called."""
     visit("/admin/webhooks")
     click(page, "New webhook")
-    page.keyboard.type(f"{api.url}/its-key\t\tspeech\t\t \n")
+    tab_through(page, f"{api.url}/its-key", "", "speech", "", " \n")
     assert page.get_by_label("Secret", exact=True).input_value().startswith("whsec_")
     page.keyboard.press("Escape")
     [hook] = api.get("/webhooks")["items"]

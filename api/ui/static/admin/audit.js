@@ -62,8 +62,10 @@ function row(entry) {
   const only = (name) => entry[name] && h("a", { href: linkWith({ [name]: entry[name], cursor: "" }), title: "Show only these" }, entry[name]);
   const [kind, verb] = entry.action.split(".");
   const { name, ...details } = entry.details;
+  const text = (value) => (Array.isArray(value) ? `[${value.map(text).join(", ")}]` : value?.constructor === Object ? JSON.stringify(value) : String(value ?? "none"));
+  const changes = kind === "project" && Object.entries(details.before ?? {}).map(([rule, was]) => [rule, `${text(was)} → ${text(details.to?.[rule])}`]);
   const link = name && verb !== "delete" && PAGES[kind] ? h("a.name", { href: `${PAGES[kind]}/${entry.subject}` }, name) : h("span.name", name);
-  const detail = ([key, value]) => h("span.detail", h("span.muted", `${key} `), typeof value === "string" ? value : JSON.stringify(value));
+  const detail = ([key, value]) => h("span.detail", h("span.muted", `${key} `), text(value));
   return h(
     "tr",
     { key: entry.id },
@@ -72,6 +74,6 @@ function row(entry) {
     h("td", h("code", only("action"))),
     h("td.subject", name ? [link, h("small", only("subject"))] : only("subject")),
     h("td", only("project")),
-    h("td.wrap.grow", Object.entries(details).map(detail)),
+    h("td.wrap.grow", (changes || Object.entries(details)).map(detail)),
   );
 }

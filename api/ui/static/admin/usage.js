@@ -14,7 +14,7 @@ const RANGES = { week: ["Last 7 days", "day", 7], month: ["Last 30 days", "day",
 const KEYS = { project: ["Project", "project"], owner: ["Owner", "owner"], run: ["Run", "run_id"], gpu: ["GPU", "gpu_model"] };
 const UNITS = { gpu_hours: "GPU hours", cpu_hours: "CPU slot hours" };
 
-const hours = (value) => (value >= 100 ? whole(Math.round(value)) : value > 0 && value < 0.01 ? "< 0.01" : String(Number(value.toFixed(value >= 10 ? 1 : 2))));
+const hours = (value) => (value >= 100 ? whole(Math.round(value)) : String(Number(value.toPrecision(value >= 1 ? 3 : 2))));
 const total = (rows, unit) => rows.reduce((sum, row) => sum + row[unit], 0);
 const chosen = (name, options, otherwise) => (Object.hasOwn(options, param(name)) ? param(name) : otherwise);
 
@@ -39,7 +39,6 @@ export function openUsage(page, show) {
       menu("Group by", "by", by, Object.entries(KEYS).map(([name, [text]]) => [name, `By ${name === "gpu" ? text : name}`])),
       menu("Project", "project", param("project"), [["", "All projects"], ...new Set([param("project"), ...projectNames(projects)].filter(Boolean))]),
     );
-  show(controls(), h("p.empty", "Loading…"));
 
   page.poll(async () => {
     const query = { since: periods && firstDay(period, periods - 1), project: param("project") };
@@ -63,6 +62,7 @@ export function openUsage(page, show) {
       h("p.muted", "Loading, saving, evaluations and deleted runs all count. Jobs that are under way are charged up to now."),
     );
   }, 30);
+  return [controls(), h("p.empty", "Loading…")]; // so that a menu keeps the focus
 }
 
 const nameOf = (value, field) => value ?? (field === "gpu_model" ? "no GPU" : "none");
@@ -81,7 +81,7 @@ function bars(rows, unit, days, field, colours) {
     return h("div.bar", { key: day, title, role: "img", "aria-label": title }, own.map((part) => h("i", { style: { height: `${(100 * part.value) / highest}%`, background: part.color } })));
   }
   return [
-    h("div.bars", h("small.scale", h("span", hours(highest)), h("span", hours(highest / 2)), h("span", "0")), h("div.plot", days.map(bar)), h("small.days", h("span", days[0]), days.length > 1 && h("span", days.at(-1)))),
+    h("div.bars", h("small.scale", h("span", hours(highest)), h("span", hours(highest / 2)), h("span", "0")), h("div.periods", days.map(bar)), h("small.days", h("span", days[0]), days.length > 1 && h("span", days.at(-1)))),
     h("div.toolbar.key", parts(used).map((part) => h("span.line", swatch(part.color), h("span.name.muted", part.name)))),
   ];
 }

@@ -103,9 +103,9 @@ export class Ballot {
       return h("button.sound", props, icon(isPlaying ? "pause" : "play"), h("span.figure", index + 1), h("small", !player.isReady ? (player.problem ? "unavailable" : "loading") : isPlaying ? "playing" : player.heard.has(position) ? "heard" : "not heard yet"));
     };
     const choice = ([name, [key, text]]) =>
-      h("button.verdict", { ...UNFOCUSED, "aria-label": text, "aria-pressed": pair.choice === name, "aria-disabled": !this.#mayVote, onclick: () => this.#vote(name) }, text, h("kbd", key.toUpperCase()));
+      h("button.answer", { ...UNFOCUSED, "aria-label": text, "aria-pressed": pair.choice === name, "aria-disabled": !this.#mayVote, onclick: () => this.#vote(name) }, text, h("kbd", key.toUpperCase()));
     const step = (label, by) => h("button", { ...UNFOCUSED, disabled: !pairs[pair.number - 1 + by], onclick: () => this.#move(by) }, label);
-    const mark = (one) => h("button.mark", { ...UNFOCUSED, tabindex: -1, class: one.choice && "voted", "aria-current": one === pair && "step", "aria-label": `Pair ${one.number}, ${one.choice ? "voted on" : "not voted on"}`, onclick: () => this.#open(one) });
+    const mark = (one) => h("button.pip", { ...UNFOCUSED, tabindex: -1, class: one.choice && "voted", "aria-current": one === pair && "step", "aria-label": `Pair ${one.number}, ${one.choice ? "voted on" : "not voted on"}`, onclick: () => this.#open(one) });
     const key = (keys, what) => h("span", keys.map((one) => h("kbd", one)), what);
     return h(
       "div.booth.stack",
@@ -113,12 +113,12 @@ export class Ballot {
       h(
         "section.card.ballot",
         h("div.toolbar", h("strong.intro", { role: "status" }, `Pair ${whole(pair.number)} of ${whole(pairs.length)}`), step("Previous", -1), step("Next", 1)),
-        h("div.marks", pairs.map(mark)),
+        h("div.pips", pairs.map(mark)),
         h("div.asking", h("h2", this.test.question), pair.caption && h("p.muted", pair.caption)),
         h("div.sounds", POSITIONS.map(sound)),
         this.#slider,
         player.problem && h("div.callout.bad.toolbar", { role: "alert" }, h("span.intro", player.problem), h("button", { onclick: () => this.#open(pair) }, "Try again")),
-        h("div.verdicts", Object.entries(CHOICES).map(choice)),
+        h("div.answers", Object.entries(CHOICES).map(choice)),
         h("p.problem", { role: "alert" }, this.#problem),
         h("p.muted.shortcuts", key(["1", "2"], "play, or switch in place"), key(["Space"], "pause"), key(["R"], "from the start"), key(["←", "→"], "other pairs")),
       ),

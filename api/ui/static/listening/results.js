@@ -23,7 +23,7 @@ export function results(test, pairs, player) {
   const listener = ([name, own]) => h("tr", { key: name }, h("td.subject", h("span.name", name)), counts(own));
   return [
     h(
-      "section.card.outcome",
+      "section.card.tally",
       h("div", h("h2.figure", verdict(test)), h("p.muted", `Asked: ${test.question}`, !test.closed_at && " Others may still vote, so this can change.")),
       models,
       scale(preference),

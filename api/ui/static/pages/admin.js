@@ -14,7 +14,7 @@ import { empty, tabs } from "../widgets.js";
 const TABS = { usage: openUsage, projects: openProjects, storage: openStorage, audit: openAudit, secrets: openSecrets, tokens: openTokens, webhooks: openWebhooks };
 const FOR_ADMINS = ["tokens", "webhooks"];
 
-/** A tab gets `show`, which draws under the tabs. */
+/** A tab gets `show`, which draws under the tabs. It may return what to show until its first reply. */
 export function openAdmin(page, tab = "usage") {
   if (!Object.hasOwn(TABS, tab)) return page.fail("Not found", "The dashboard has no such page.");
   const title = `${tab[0].toUpperCase()}${tab.slice(1)}`;
@@ -22,6 +22,5 @@ export function openAdmin(page, tab = "usage") {
   if (FOR_ADMINS.includes(tab) && !may("admin")) {
     return show(h("div.card", empty(`Only admins see ${tab}`, `You are signed in with the role ${role}. Ask an admin, or sign in with an admin's token.`)));
   }
-  show(h("p.empty", "Loading…"));
-  TABS[tab](page, show);
+  show(TABS[tab](page, show) ?? h("p.empty", "Loading…"));
 }
