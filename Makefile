@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # A file's tests share their trained runs and servers, so they stay in one process.
-PARALLEL ?= --numprocesses=auto --maxprocesses=4 --dist=loadfile
+PARALLEL ?= --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 .PHONY: install demo test quick drills drill-slurm drill-kubernetes lint bench bench-gpu pins docs
 
