@@ -78,7 +78,7 @@ def get_checkpoint_file(service: TheService, ref: str, path: str, range: Range =
 @router.get("/checkpoints/{ref}/archive")
 @lane("store")
 def get_checkpoint_archive(service: TheService, ref: str) -> StreamingResponse:
-    """A tar of one folder that `dalsegno.load` opens, with the assets that are stored outside the checkpoint's `uri`."""
+    """A tar of one folder that `dalsegno.load` opens, with the assets that lie outside the checkpoint's `uri`."""
     with service.database.reading() as session:
         checkpoint = checkpoints.find(session, ref)
         stored, saved_at = checkpoints.stored(checkpoint), checkpoint.saved_at

@@ -82,7 +82,7 @@ def test_charts_go_by_training_time_and_by_the_wall_clock_in_a_run_and_in_compar
     visit(f"/runs/{paused}")
     page.get_by_label("Chart by").press("ArrowDown")
     drawn(page, "curve.x.join() === '60,120,180,240,300'")
-    expect(page.locator(".xtick").last).to_have_text("5 min")
+    expect(page.locator(".xtick")).to_contain_text(["0", "2 min", "4 min"])
     expect(page.locator(".overlay .mark")).to_have_class([re.compile("checkpoint"), re.compile("resume")])
     type_range(page, "minute", 2, 4)
     drawn(page, "curve.y.join() === '2,3,4' && plot.layout.xaxis.range.join() === '120,240'")

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from dalsegno.api.evaluations import comparisons
 from dalsegno.api.evaluations.differences import paired, read_tallies, student_reach
 from dalsegno.cli import comparing
+from dalsegno.documents import merge
 from dalsegno.schemas import Comparison
 from dalsegno.spec import resolve
 from dalsegno.training.evaluation.scores import Report
@@ -100,6 +102,24 @@ def test_models_are_paired_with_the_first_unless_that_would_mean_nothing(api, sc
     assert "missing or damaged" in api.get("/comparison", of=[first, better])["warnings"][0]
     assert "no scores yet" in api.get("/comparison", 422, of=[first, api.submit()])["detail"]
     assert "no such run" in api.get("/comparison", 422, of=[first, "rnothere"])["detail"]
+
+
+def test_a_built_in_scorer_is_paired_across_codecs_but_not_across_encoders(api, scored):
+    def entrant(encoder, codec):
+        scorer = {"score": "frechet_audio_distance", "encoder": encoder, "name": "retrieval"}
+        result = {**model.result, "comparison_key": codec}
+        return model._replace(spec=merge(model.spec, {"evaluation": {"scorers": [scorer]}}), result=result)
+
+    run_id = scored(LEVELS)
+    with api.service.database.reading() as session:
+        [model] = comparisons.choose(session, [run_id])
+    for other, is_paired, words in (
+        (entrant("a/clap", "mel"), True, "only their built-in scorers' scores are paired"),
+        (entrant("a/whisper", "mimi"), False, "differ in the encoder or window of retrieval"),
+    ):
+        compared = comparisons.compare([entrant("a/clap", "mimi"), other], api.service.store, lambda: None)
+        assert (compared.scores["retrieval"].differences[1] is not None) == is_paired
+        assert words in compared.warnings[0]
 
 
 def test_a_sorted_list_warns_of_mixed_test_sets_on_any_page_and_of_a_name_that_no_run_has(api, scored):

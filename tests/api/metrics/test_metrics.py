@@ -3,6 +3,7 @@ import math
 import numpy as np
 from sqlalchemy import event
 
+from dalsegno.api.access import auth
 from dalsegno.api.metrics import metrics
 
 
@@ -107,7 +108,9 @@ def test_gpu_readings_are_filed_under_the_current_step(api, node, running):
     assert read(api, run_id, "gpu/utilisation/a") == {"steps": [7], "values": [0.9]}
 
 
-def test_a_poll_takes_no_more_statements_for_many_series_than_for_one(api):
+def test_a_poll_takes_no_more_statements_for_many_series_than_for_one(api, monkeypatch):
+    monkeypatch.setattr(auth, "REMEMBERED_SECONDS", math.inf)  # or a slow poll also looks its token up again
+
     def statements_of_a_poll(names):
         run_id, statements = api.submit(), []
         for name in names:

@@ -14,7 +14,10 @@ from dalsegno.training.checkpoints.folders import StoredModel
 from dalsegno.training.checkpoints.inference import export
 from dalsegno.training.checkpoints.tensors import TensorFiles
 from dalsegno.training.engine.muon import orthogonalized
+from support.api import Api
+from support.archives import publish, unpacked
 from support.cluster import QUICK
+from support.nodes import PretendNode
 from support.pretend_gpu import pretend_gpu
 from support.training import Trained, on_ranks, resolved, set_up, train, train_each
 
@@ -150,6 +153,14 @@ def test_a_run_from_a_lora_checkpoint_starts_from_the_merged_weights(runs, which
     run = train(tmp_path / "next", runs["muon"][0], start)
     torch.testing.assert_close(run.tensors(0)[QKV], expected)
     assert not torch.equal(expected, tensors[QKV]) and not base.base_files(run.final / "assets")
+
+
+def test_a_lora_checkpoint_is_downloaded_as_an_archive_that_loads(runs, tmp_path):
+    api = Api(tmp_path / "home", "")
+    folder = unpacked(api, publish(api, PretendNode(api), runs["lora"][1].final, tmp_path), tmp_path / "out")
+    api.service.database.engine.dispose()
+    assert dalsegno.load(folder)
+    torch.testing.assert_close(StoredModel.open(folder).weights(), StoredModel.open(runs["lora"][1].final).weights())
 
 
 def test_a_checkpoint_without_its_base_says_so(runs, tmp_path):

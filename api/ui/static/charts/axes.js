@@ -7,6 +7,7 @@ const TICK_SECONDS = [0.01, 0.05, 0.1, 0.2, 0.5, ...[1, MINUTE].flatMap((unit) =
 const DATE = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 const HOUR_AND_MINUTE = new Intl.DateTimeFormat(undefined, { timeStyle: "short", hourCycle: "h23" });
 
+const hundredths = (seconds) => Math.round(100 * seconds) / 100;
 const offsetAt = (seconds) => MINUTE * new Date(1000 * seconds).getTimezoneOffset();
 
 /** Gives a series `x`, and drops the points that have no place. A chart redraws only for a series that is new to it. */
@@ -39,7 +40,7 @@ function timeTicks([from, to], width, text, shift = 0) {
   const least = (to - from) / Math.min(width / 85, 8);
   const apart = TICK_SECONDS.find((seconds) => seconds >= least) ?? Math.ceil(least / DAY) * DAY;
   const first = Math.ceil((from - shift) / apart);
-  const tickvals = Array.from({ length: Math.floor((to - shift) / apart) - first + 1 }, (_, index) => (first + index) * apart + shift);
+  const tickvals = Array.from({ length: Math.floor((to - shift) / apart) - first + 1 }, (_, index) => hundredths((first + index) * apart + shift));
   return { tickmode: "array", tickangle: 0, tickvals, ticktext: tickvals.map((seconds) => text(seconds, apart)) };
 }
 
@@ -58,7 +59,7 @@ function timeOfDay(seconds, apart) {
   return apart >= MINUTE ? HOUR_AND_MINUTE.format(1000 * seconds) : clock(1000 * seconds);
 }
 
-const TIME = { param: "seconds", grain: 0.01, round: (seconds) => Math.round(100 * seconds) / 100 };
+const TIME = { param: "seconds", grain: 0.01, round: hundredths };
 
 // `field` is how an end of the range is typed.
 export const STEPS = {
