@@ -1,5 +1,6 @@
 """A node that speaks the workers' protocol and trains nothing, for tests of the control plane alone."""
 
+import hashlib
 import time
 import uuid
 
@@ -66,7 +67,7 @@ class PretendNode:
         self.ship(attempt, {"kind": "saved", "step": step, "files": [], "blocked_seconds": 0}, rank=rank)
         key = f"{checkpoint_key(self.launches[attempt]['prefix'], step)}/part-{rank}"
         self.api.service.store.write(key, b"weights")
-        file = {"path": f"part-{rank}", "size": 7, "sha256": "0" * 64, "key": key}
+        file = {"path": f"part-{rank}", "size": 7, "sha256": hashlib.sha256(b"weights").hexdigest(), "key": key}
         ranks = self.launches[attempt]["nodes"] * len(self.launches[attempt]["devices"])
         record = PartRecord(step=step, ranks=ranks, files=[file], time=time.time())
         self.api.service.store.write(part_record_key(key.rpartition("/")[0], rank), record.model_dump_json().encode())

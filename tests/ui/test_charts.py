@@ -89,7 +89,7 @@ def test_charts_go_by_training_time_and_by_the_wall_clock_in_a_run_and_in_compar
     page.locator(".nsewdrag").hover()
     expect(page.locator(".tooltip small")).to_have_text("step 3 after 3 min")
     page.get_by_label("Chart by").press("ArrowDown")
-    drawn(page, "curve.x.join() === '60,120,180,3660,3720'")
+    drawn(page, "curve.x.join() === '60,120,180,,3660,3720'")  # with a gap for the pause
 
     unstarted = api.submit({"name": "idle"})
     api.call("POST", f"/runs/{unstarted}/metrics", json={"series": {"train/x": {"steps": [1], "values": [1]}}})

@@ -1,6 +1,7 @@
 """A run's checkpoints and scores, and those of several in Compare."""
 
 import re
+import tarfile
 
 import pytest
 from playwright.sync_api import expect
@@ -56,6 +57,8 @@ def test_a_checkpoint_is_downloaded_and_goes_only_after_a_question(api, node, pa
     with page.expect_download() as download:
         newest.get_by_role("link", name="Download").press("Enter")
     assert download.value.suggested_filename == f"{run_id}-step-30.tar"
+    with tarfile.open(download.value.path()) as archive:
+        assert archive.extractfile(f"{run_id}-step-30/part-0").read() == b"weights"
 
     press(middle, "Unpin")  # which the run keeps anyway
     expect(page.get_by_text("pinned")).to_have_count(2)
@@ -79,11 +82,14 @@ def test_a_checkpoint_is_downloaded_and_goes_only_after_a_question(api, node, pa
 
 def test_an_evaluation_is_asked_for_with_scorers_and_a_gate_by_keyboard(api, node, page, visit, running):
     may_run_code(api)
-    run_id, attempt = running({"evaluation": {"when": "never", "code": upload(api), "scorers": ["old:one"]}})
+    scoring = {"when": "never", "code": upload(api), "scorers": ["old:one"]}
+    run_id, attempt = running({"method": "audio_diffusion", "evaluation": scoring})
     node.save(attempt, 10)
     visit(f"/runs/{run_id}/checkpoints", api.http.headers["Authorization"].split()[1])
     press(page.locator("tbody"), "Evaluate")
     type_into(page.get_by_label("Baseline").first, f"{run_id}:10")
+    page.get_by_label("Built-in scorer").press("ArrowDown")
+    type_into(page.get_by_label("Its encoder"), "/data/clap")
     type_into(page.get_by_label("Your scorers"), "mine:pitch")
     for keys in (("Tab", "Enter", "Tab", "Tab", *"0.25"), ("Tab", "Tab", "Enter", *"pitch", "Tab", "End", "Tab", "0")):
         for key in keys:
@@ -94,9 +100,21 @@ def test_an_evaluation_is_asked_for_with_scorers_and_a_gate_by_keyboard(api, nod
 
     [evaluation] = api.get("/evaluations")["items"]
     asked = node.work().launches[f"{evaluation['id']}-1"]["spec"]["evaluation"]
-    assert (asked["scorers"], asked["scores"]) == (["old:one", "mine:pitch"], {"pitch": "lowest"})
+    old, built_in, new = asked["scorers"]
+    assert (old, built_in["encoder"], new, asked["scores"]) == (
+        "old:one",
+        "/data/clap",
+        "mine:pitch",
+        {"pitch": "lowest"},
+    )
     rules = [{key: value for key, value in rule.items() if value is not None} for rule in asked["gate"]]
-    assert rules == [{"score": "retrieval", "min": 0.25}, {"score": "pitch", "min_improvement": 0}]
+    assert rules == [{"score": evaluation["primary"], "max": 0.25}, {"score": "pitch", "min_improvement": 0}]
+
+    distance = {built_in["score"]: {"value": 12.5, "low": 11, "high": 14.5, "n": 200}}  # of the whole set
+    result = {"kind": "evaluated", "scores": distance, "samples": []}
+    node.ship(f"{evaluation['id']}-1", {"kind": "started"}, result)
+    node.finish(f"{evaluation['id']}-1")
+    expect(page.locator("tr.score")).to_contain_text(re.compile("12.5011 to 14.50200lower is better.* by /data/clap"))
 
 
 def test_compare_keeps_test_sets_apart_sees_no_change_in_an_inherited_horizon_and_outlives_a_run(

@@ -10,13 +10,17 @@ const HOUR_AND_MINUTE = new Intl.DateTimeFormat(undefined, { timeStyle: "short",
 const hundredths = (seconds) => Math.round(100 * seconds) / 100;
 const offsetAt = (seconds) => MINUTE * new Date(1000 * seconds).getTimezoneOffset();
 
-/** Gives a series `x`, and drops the points that have no place. A chart redraws only for a series that is new to it. */
-function placing(place) {
+/**
+ * Gives a series `x` and `followsPause`, and drops the points that have no place. `pauses` are the steps at which time
+ * went by. The result is kept, since a chart redraws for any series that is new to it.
+ */
+function placing(place, pauses = []) {
   const known = new WeakMap();
   return (series) => {
     if (!known.has(series)) {
       const x = series.steps.map((step) => place(step));
-      known.set(series, Object.fromEntries(Object.entries({ ...series, x }).map(([name, column]) => [name, column.filter((_, index) => x[index] !== undefined)])));
+      const followsPause = series.steps.map((step, index) => pauses.some((pause) => series.steps[index - 1] <= pause && pause < step));
+      known.set(series, Object.fromEntries(Object.entries({ ...series, x, followsPause }).map(([name, column]) => [name, column.filter((_, index) => x[index] !== undefined)])));
     }
     return known.get(series);
   };
@@ -32,7 +36,8 @@ function timeScale(steps, times) {
     return next > 0 ? times[next - 1] + ((times[next] - times[next - 1]) * (step - steps[next - 1])) / (steps[next] - steps[next - 1]) : undefined;
   }
   const stepsWithin = ([from, to]) => [steps[times.findLastIndex((time) => time <= from)], steps[times.findIndex((time) => time >= to)]];
-  return { place, placed: placing(place), stepsWithin, ends: () => (times.length ? [times[0], times.at(-1)] : []) };
+  const pauses = steps.filter((step, index) => step === steps[index - 1] && times[index] > times[index - 1]);
+  return { place, placed: placing(place, pauses), stepsWithin, ends: () => (times.length ? [times[0], times.at(-1)] : []) };
 }
 
 /** Round times, as many as fit. `shift` makes them round in the reader's zone. */

@@ -13,8 +13,10 @@ const AXIS = { zeroline: false, nticks: 6, ticklabelstandoff: 4 };
 const SPARSE = 40; // up to this many points are drawn as dots
 
 function traces({ series, color }, smoothing, span) {
-  const { x, values, min, max } = series;
-  const trace = (y, line, more) => ({ type: "scatter", mode: "lines", x, y, line, ...more });
+  const { x, values, min, max, followsPause } = series;
+  // A line across a pause would read as a plateau.
+  const broken = (column) => column.flatMap((value, index) => (followsPause[index] ? [null, value] : value));
+  const trace = (y, line, more) => ({ type: "scatter", mode: "lines", x: broken(x), y: broken(y), line, ...more });
   const isBucketed = min.some((value, index) => value !== max[index]);
   const band = [trace(min, { width: 0 }, { connectgaps: true }), trace(max, { width: 0 }, { connectgaps: true, fill: "tonexty", fillcolor: `${color}38` })];
   const raw = smoothing > 0 ? [trace(values, { color: `${color}48`, width: 1 })] : [];

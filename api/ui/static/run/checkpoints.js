@@ -65,10 +65,10 @@ export function checkpointsTab(context) {
       "tr",
       { key: id },
       h("td.num.strong", whole(step)),
-      h("td", h("div.line", h("span.line", h("code", id), copyButton("Copy the id", id)), pinned && h("span.tag", "pinned"), names), h("small", when(checkpoint.created_at))),
+      h("td", h("div.line", h("code", id), copyButton("Copy the id", id)), h("small.line.marks", when(checkpoint.created_at), pinned && h("span.tag", "pinned"), names)),
       h("td.wrap.grow.measure", scoreCell(evaluations.filter((one) => one.checkpoint_id === id), score)),
       h("td", filesCell(checkpoint)),
-      h("td", h("div.line.end", buttons)),
+      h("td", h("div.line.buttons", buttons)),
     );
   }
 

@@ -43,7 +43,7 @@ export function scoresTab(context) {
       h("td", verdictBadge(evaluation)),
       h("td.num", name ? [number(scores[name].value), h("small", name)] : NONE),
       h("td.wrap", measuredOn(evaluation)),
-      h("td.wrap.outcome", details),
+      h("td.wrap.grow", details),
       h("td", when(evaluation.created_at)),
       h("td", !ENDED.includes(state) && actionButton("Stop", cancel)),
     );
