@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 import numpy as np
@@ -61,11 +63,32 @@ class Windows(Dataset[Batch]):
         latents = torch.from_numpy(np.stack([one.episode.latents(one.start, frames, one.stride) for one in windows]))
         if self._layout.pixels:
             latents = self._layout.pixels.standardise(latents)
+        else:
+            latents = self._layout.scaling.from_default(latents)
         actions = np.zeros((len(windows), frames * stride, self.domain.action_width), np.float32)
         for row, (episode, start, own_stride) in zip(actions, windows, strict=True):
             if (episode.facts.action_width, own_stride) == (self.domain.action_width, stride):  # always, if they count
                 row[:] = episode.actions(start, frames * stride)
         return latents.contiguous(), torch.from_numpy(actions).view(len(windows), frames, self.domain.chunk_width)
+
+    def read_raw(self, windows: Sequence[Window], pulse: Callable[[], None]) -> list[np.ndarray | None]:
+        """The recorded frames of those that have any, as bytes [frames, rows, columns, 3] in a temporary file.
+
+        Each episode is decoded once, however many of the windows lie in it.
+        """
+        (height, width), count = self._spec.model.image_size, self._spec.model.frames
+        wanted: dict[Episode, dict[int, list[tuple[int, int]]]] = defaultdict(lambda: defaultdict(list))
+        for row, (episode, start, stride) in enumerate(windows):
+            for place in range(count if episode.is_filmed else 0):
+                wanted[episode][start + place * stride].append((row, place))
+        with TemporaryFile() as file:
+            raw = np.memmap(file, np.uint8, "w+", shape=(len(windows), count, height, width, 3))
+        for episode, places in wanted.items():
+            for number, frame in enumerate(episode.raw_frames((height, width), max(places) + 1)):
+                for row, place in places.get(number, ()):
+                    raw[row, place] = frame
+                pulse()
+        return [frames if window.episode.is_filmed else None for frames, window in zip(raw, windows, strict=True)]
 
     def load(self, items: Sequence[int], slot: Slot) -> Batch:
         model, objective, rng = self._spec.model, self._spec.objective, slot.rng

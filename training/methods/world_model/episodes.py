@@ -24,7 +24,7 @@ from ...media.video import VideoReader
 from . import lerobot_rows
 from .actions import Actions, read_actions
 from .codecs import Codec, Pixels
-from .layout import LATENT_SCALE, Shape
+from .layout import MAKERS_SCALE, Shape
 from .sources import EPISODE_IDS, LATENTS, METADATA
 
 PIXEL_ENCODER = "pixels"  # the `encoder_type` of a folder whose cells hold pixels
@@ -177,7 +177,7 @@ def prepare_lerobot(files: Files, entry: Entry, codec: Codec, size: tuple[int, i
     fields, rows = entry.fields, lerobot_rows.read_rows(files, entry)
     latents = _encoded(lerobot_rows.read_frames(files, entry, rows, size), codec)
     own = lerobot_rows.frames_of_rows(rows, len(latents), fields["hz"])
-    before = round((fields["span"] or [0])[0] * fields["hz"]) if "video" in entry.files else rows.first
+    before = _frames_before(entry, rows)
     length, width = rows.actions.shape
     columns = fields["columns"] if len(fields["columns"] or ()) == width else None  # some name the axis, as ["actions"]
     facts = Facts(
@@ -186,6 +186,11 @@ def prepare_lerobot(files: Files, entry: Entry, codec: Codec, size: tuple[int, i
     arrays = {"latents": latents[own], "actions": rows.actions}
     # An example is known by its first file and its part, and that file may hold other episodes.
     return Prepared(facts._asdict(), arrays, part=str(fields["episode"]), held_out=fields["held_out"])
+
+
+def _frames_before(entry: Entry, rows: lerobot_rows.Rows) -> int:
+    """Those of other episodes, in the file that holds this one's frames."""
+    return round((entry.fields["span"] or [0])[0] * entry.fields["hz"]) if "video" in entry.files else rows.first
 
 
 def _encoded(frames: Iterable[np.ndarray], codec: Codec) -> np.ndarray:
@@ -228,6 +233,21 @@ class Episode:
         files = self._example.entry.files
         return (files.get("video") or files.get("rows") or files[LATENTS]).uri
 
+    @property
+    def is_filmed(self) -> bool:
+        """Whether its source has frames, and not only latents."""
+        return LATENTS not in self._example.entry.files
+
+    def raw_frames(self, size: tuple[int, int], count: int) -> Iterator[np.ndarray]:
+        """The first so many, as they were before they were encoded."""
+        if "rows" in (entry := self._example.entry).files:
+            rows = lerobot_rows.read_rows(self._files, entry)
+            first = self.facts.start - _frames_before(entry, rows)
+            yield from islice(lerobot_rows.read_frames(self._files, entry, rows, size), first, first + count)
+        else:
+            with self._files.open(entry.files["video"]) as stream:
+                yield from islice(VideoReader(stream, size), count)
+
     def latents(self, first: int, count: int, stride: int) -> np.ndarray:  # -> [count, height, width, channels]
         facts, stop = self.facts, first + (count - 1) * stride + 1
         if self._example.has_arrays:
@@ -235,7 +255,7 @@ class Episode:
         else:
             height, width, channels = facts.shape
             stored = self._stored(self._example.entry.files[LATENTS], facts.dtype, first, stop, stride)
-            latents = np.moveaxis(stored.reshape(-1, channels, height, width), 1, -1).astype(np.float32) * LATENT_SCALE
+            latents = np.moveaxis(stored.reshape(-1, channels, height, width), 1, -1).astype(np.float32) * MAKERS_SCALE
         if not np.isfinite(latents).all():
             raise DataError(f"'{self.folder}': the latents of {self.id} are not finite in frames {first} to {stop - 1}")
         return latents

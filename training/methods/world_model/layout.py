@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 Values = TypeVar("Values", float, Tensor)
-LATENT_SCALE = 0.18215  # brings a VAE's latents to about unit variance
+MAKERS_SCALE = 0.18215  # that of the makers' VAE, and a constant in their code
 
 
 class Shape(NamedTuple):
@@ -75,11 +75,31 @@ class PixelStatistics(NamedTuple):
         return latents * self.std + self.mean
 
 
+class Scaling(BaseModel, frozen=True):
+    """Brings a VAE's latents to about unit variance. Each list has one number, or one for each channel.
+
+    Episodes give their latents at the default, whichever model reads them, so that all can share what was prepared.
+    """
+
+    scale: list[float] = [MAKERS_SCALE]
+    shift: list[float] = [0.0]
+
+    def apply(self, latents: Tensor) -> Tensor:  # [..., channels]
+        return (latents - latents.new_tensor(self.shift)) * latents.new_tensor(self.scale)
+
+    def undo(self, scaled: Tensor) -> Tensor:
+        return scaled / scaled.new_tensor(self.scale) + scaled.new_tensor(self.shift)
+
+    def from_default(self, scaled: Tensor) -> Tensor:
+        return scaled if self == Scaling() else self.apply(scaled / MAKERS_SCALE)
+
+
 class Layout(BaseModel, frozen=True):
     shape: Shape
     pixels: PixelStatistics | None  # None if the latents are a VAE's
     encoder: str | None  # the VAE that HMA folders name in their metadata
-    origin: str  # where the three above come from, for messages
+    scaling: Scaling = Scaling()  # as it was when the model was first trained, whatever VAE it is given later
+    origin: str  # where the above come from, for messages
     domains: list[Domain]  # the model numbers them in this order, so new ones go last
 
     @property

@@ -22,12 +22,12 @@ from ...data.splits import purpose_of
 from ...engine.method import Group, Method, Size, Weights
 from ...evaluation.scores import Gallery, Report
 from . import parametrization, release
-from .codecs import Codec, Pixels, Vae, codec_for
+from .codecs import Codec, Pixels, Vae, codec_for, scaling_of
 from .data import Windows
 from .domains import Episodes, check_domain, extend_layout, mixture, with_plain_domain
 from .episodes import Episode, prepare_folder, prepare_lerobot, prepare_video
 from .inference import Simulator
-from .layout import Layout
+from .layout import Layout, Scaling
 from .model import Network
 from .objective import Batch, summed_terms
 from .scores import Evaluator
@@ -84,7 +84,7 @@ class WorldModel(Method[Spec, Network, Batch]):
     @cached_property
     def _video_codec(self) -> Codec:
         model = self.spec.model
-        codec = Vae(model.vae, self.files, self.device) if model.vae else Pixels(model.pixel_block)
+        codec = Vae(model.vae, self.files, self.device, Scaling()) if model.vae else Pixels(model.pixel_block)
         if any(side % codec.factor for side in model.image_size):
             raise DataError(f"model.image_size {model.image_size} is not divisible by a cell's {codec.factor} pixels")
         return codec
@@ -94,7 +94,16 @@ class WorldModel(Method[Spec, Network, Batch]):
         if corpus.skipped:
             self._check_none_is_lost(corpus)
         inherited = Layout.model_validate_json(path.read_bytes()) if (path := self.assets / LAYOUT).exists() else None
-        self._keep(extend_layout(inherited, training, self.spec))
+        layout = extend_layout(inherited, training, self.spec)
+        if not (inherited or layout.pixels):
+            layout = layout.model_copy(
+                update={"scaling": scaling_of(self.spec.model.vae, layout.shape.channels, self.files)}
+            )
+        self._keep(layout)
+        if self.spec.evaluation.perceptual_encoder and not (layout.pixels or self.spec.model.vae):
+            raise DataError(
+                "evaluation.perceptual_encoder: it compares frames, and the data are latents; set model.vae"
+            )
         for dataset in self.datasets(corpus.train, training=True):
             ids = [episode.id for episode in dataset.short_episodes]
             short = f"; {len(ids)} episodes are too short for one, such as {', '.join(ids[:3])}" if ids else ""

@@ -17,7 +17,7 @@ from dalsegno.errors import DataError
 
 from ...checkpoints.tensors import Renamed, Shard, TensorFiles, write_tensors
 from .head import Head
-from .layout import Domain, Layout, Shape
+from .layout import Domain, Layout, Scaling, Shape
 from .model import Network
 from .release_config import CONFIG, EXTRAS, KEYS, WEIGHTS
 from .spec import Model as Options
@@ -107,6 +107,7 @@ def is_expressible(options: Options, layout: Layout) -> bool:
         and not options.predict_actions
         and options.action_network.removeprefix("concat+") not in ("cross_attention", "none")
         and layout.shape.height == layout.shape.width
+        and layout.scaling == Scaling()
     )
 
 

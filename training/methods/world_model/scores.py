@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from heapq import nsmallest
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import avg_pool2d, cosine_similarity
 
+from ...encoders.pictures import PictureEncoder
 from ...evaluation.scores import Gallery, Report
 from ...media.video import enlarge, write_video
 from ...seeds import generator, seed_of
-from .codecs import Codec, Undecoded, to_bytes
+from .codecs import Codec, Pixels, Undecoded, to_bytes
 from .data import Window, Windows
 from .model import Network
 from .sampling import Draws, roll_out
@@ -39,6 +41,11 @@ def ssim(videos: Tensor, truth: Tensor) -> Tensor:
     return (brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)).flatten(1).mean(1)
 
 
+def perceptual_distance(patches: Tensor, truth: Tensor) -> Tensor:  # [frames, patches, width] -> []
+    """One less the cosine between the features of the same place in both, so that what is misplaced counts."""
+    return (1 - cosine_similarity(patches, truth, dim=-1)).mean()
+
+
 def _chosen(dataset: Windows, count: int) -> list[Window]:
     return nsmallest(count, map(dataset.window, range(len(dataset))), lambda window: seed_of("scored", window.id))
 
@@ -48,7 +55,9 @@ class Evaluator:
         self, spec: Spec, model: Network, codec: Codec, device: torch.device, pulse: Callable[[], None]
     ) -> None:
         self._spec, self._model, self._codec, self._device, self._pulse = spec, model, codec, device, pulse
-        self._prompt = spec.model.prompt_frames
+        self._prompt = prompt = spec.model.prompt_frames
+        # For each kind of rollout, by what its scores' names end in: the true frames that its baseline copies.
+        self._copied = {"": slice(prompt - 1, prompt), "_teacher_forced": slice(prompt - 1, -1)}
 
     def run(self, datasets: Sequence[Windows], report: Report) -> None:
         if isinstance(self._codec, Undecoded):
@@ -56,8 +65,9 @@ class Evaluator:
         size = self._spec.train.micro_batch_size
         for dataset in datasets:
             windows = _chosen(dataset, self._spec.evaluation.windows)
-            for start in range(0, len(windows), size):
-                self._score(dataset, windows[start : start + size], report)
+            raw = [] if isinstance(self._codec, Pixels) else dataset.read_raw(windows, self._pulse)
+            for start in report.share(range(0, len(windows), size)):
+                self._score(dataset, windows[start : start + size], raw[start : start + size], report)
         self.render(datasets, report, range(self._spec.samples.count))
 
     def render(self, datasets: Sequence[Windows], gallery: Gallery, numbers: range) -> None:
@@ -68,22 +78,21 @@ class Evaluator:
                 if turns[count] in numbers:
                     self._write_sample(dataset, window, f"{dataset.name}-{count + 1}.webm", gallery)
 
-    def _score(self, dataset: Windows, windows: Sequence[Window], report: Report) -> None:
+    def _score(
+        self, dataset: Windows, windows: Sequence[Window], raw: Sequence[np.ndarray | None], report: Report
+    ) -> None:
         latents, actions = (tensor.to(self._device) for tensor in dataset.read(windows))
         pictures, prompt = self._decode(latents), self._prompt
         truth = pictures[:, prompt:]
+        if isinstance(self._codec, Pixels):  # which lose nothing
+            raw = list(to_bytes(pictures))
         draws = self._spec.evaluation.action_draws if self._spec.model.takes_actions else 0
         others = [self._random_actions(dataset, windows, draw) for draw in range(draws)]
-        for suffix, forced, copied in (
-            ("", False, pictures[:, prompt - 1 : prompt]),
-            ("_teacher_forced", True, pictures[:, prompt - 1 : -1]),
-        ):
-            predicted = self._predict(dataset, windows, latents, actions, forced)
-            for n, window in enumerate(windows if report.wants_outputs and not forced else ()):
-                given = {"prompt": pictures[n, :prompt], "actions": actions[n], "frames": truth[n]}
-                example = {"domain": dataset.name} | {key: one.numpy(force=True) for key, one in given.items()}
-                output = {"frames": predicted[n].numpy(force=True)}
-                report.add_output(example, output, name=window.id, file=window.episode.id)
+        rollouts: dict[str, Tensor] = {}
+        scores: list[dict[str, float]] = [{} for _ in windows]
+        for suffix, source in self._copied.items():
+            forced, copied = bool(suffix), pictures[:, source]
+            predicted = rollouts[suffix] = self._predict(dataset, windows, latents, actions, forced)
             misled = [psnr(self._predict(dataset, windows, latents, other, forced), truth) for other in others]
             ours, baseline = psnr(predicted, truth), psnr(copied, truth)
             for score, values in {
@@ -94,9 +103,46 @@ class Evaluator:
                 "copy_psnr": baseline,
                 "copy_ssim": ssim(copied, truth),
             }.items():
-                for window, value in zip(windows, values.tolist(), strict=True):
-                    for name in (score + suffix, f"{score}{suffix}/{dataset.name}"):
-                        report.add(name, value, example=window.id, file=window.episode.id)
+                for own, value in zip(scores, values.tolist(), strict=True):
+                    own[score + suffix] = value
+        for n, (window, frames) in enumerate(zip(windows, raw, strict=True)):
+            made = {suffix: rollout[n] for suffix, rollout in rollouts.items()}
+            for score, value in (scores[n] | self._against_recording(frames, pictures[n], made)).items():
+                for name in (score, f"{score}/{dataset.name}"):
+                    report.add(name, value, example=window.id, file=window.episode.id)
+            if report.wants_outputs:
+                given = {"prompt": pictures[n, :prompt], "actions": actions[n], "frames": truth[n]}
+                example = {"domain": dataset.name} | {key: one.numpy(force=True) for key, one in given.items()}
+                example |= {} if frames is None else {"recording": np.array(frames[prompt:])}
+                report.add_output(
+                    example, {"frames": made[""].numpy(force=True)}, name=window.id, file=window.episode.id
+                )
+
+    def _against_recording(self, raw: np.ndarray | None, decoded: Tensor, made: dict[str, Tensor]) -> dict[str, float]:
+        """Of one window. Where there are no raw frames, the perceptual distance makes do with the decoded ones."""
+        real, after = (
+            decoded if raw is None else torch.tensor(raw, device=self._device) / 255,
+            slice(self._prompt, None),
+        )
+        scores: dict[str, Tensor] = {}
+        if raw is not None:
+            for suffix, source in self._copied.items():
+                scores[f"raw_psnr{suffix}"] = psnr(made[suffix][None], real[None, after])
+                scores[f"raw_ssim{suffix}"] = ssim(made[suffix][None], real[None, after])
+                scores[f"raw_copy_psnr{suffix}"] = psnr(real[None, source], real[None, after])
+            scores["codec_psnr"] = psnr(decoded[None, after], real[None, after])
+        if self._encoder:
+            seen = self._encoder.patches(real)
+            for suffix, source in self._copied.items():
+                patches = self._encoder.patches(made[suffix])
+                scores[f"perceptual_distance{suffix}"] = perceptual_distance(patches, seen[after])
+                scores[f"copy_perceptual_distance{suffix}"] = perceptual_distance(seen[source], seen[after])
+        return {score: value.item() for score, value in scores.items()}
+
+    @cached_property
+    def _encoder(self) -> PictureEncoder | None:
+        encoder = self._spec.perceptual_encoder
+        return PictureEncoder(encoder, self._device) if encoder and not isinstance(self._codec, Undecoded) else None
 
     def _random_actions(self, dataset: Windows, windows: Sequence[Window], draw: int) -> Tensor:
         domain, frames = dataset.domain, self._spec.model.frames

@@ -11,6 +11,7 @@ from pydantic import Field
 from dalsegno.documents import merge
 from dalsegno.errors import Problem
 from dalsegno.spec import run
+from dalsegno.spec.encoders import Encoder
 from dalsegno.spec.memory import Blocks, Kept, Workload, attention, feed_forward
 from dalsegno.spec.options import Count, Label, Location, NameOrLocation, Natural, NonNegative, Options, Positive, Share
 from dalsegno.spec.run import Request, RunSpec, Score
@@ -150,6 +151,8 @@ class Evaluation(run.Evaluation):
     """Most windows that are scored in each domain."""
     action_draws: Annotated[int, Field(ge=1, le=100)] = 5
     """Rollouts under random actions, for each window's `delta_psnr`."""
+    perceptual_encoder: NameOrLocation | None = None
+    """A DINOv2, ViT or ResNet for `perceptual_distance`, such as `facebook/dinov2-small`: a hub name or a folder."""
 
 
 class Generation(Request):
@@ -188,6 +191,15 @@ def _rollout_scores(suffix: str, rollout: str, copied: str) -> dict[str, Score]:
         f"psnr_over_copy{suffix}": Score(f"`psnr{suffix}` less `copy_psnr{suffix}`, window by window.", "highest"),
         f"copy_psnr{suffix}": Score(f"The baseline: PSNR of copying {copied}.", None),
         f"copy_ssim{suffix}": Score(f"The baseline: SSIM of copying {copied}.", None),
+        f"raw_psnr{suffix}": Score(
+            f"`psnr{suffix}` against the recorded frames, not the VAE's copy of them.", "highest"
+        ),
+        f"raw_ssim{suffix}": Score(f"`ssim{suffix}` against the recorded frames.", "highest"),
+        f"raw_copy_psnr{suffix}": Score(f"The baseline: `copy_psnr{suffix}` among the recorded frames.", None),
+        f"perceptual_distance{suffix}": Score(
+            f"Cosine distance, patch by patch, of frames predicted {rollout}.", "lowest"
+        ),
+        f"copy_perceptual_distance{suffix}": Score(f"The baseline: the same for copying {copied}.", None),
     }
 
 
@@ -248,6 +260,7 @@ class Spec(RunSpec):
     scores: ClassVar[dict[str, Score]] = {
         **_rollout_scores("", "from the prompt and the model's own frames", "the prompt's last frame"),
         **_rollout_scores("_teacher_forced", "each from the true past", "the true frame before"),
+        "codec_psnr": Score("PSNR of the VAE's copy of the recorded frames: about the most for `raw_psnr`.", None),
     }
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "tiny": _TINY,
@@ -266,6 +279,14 @@ class Spec(RunSpec):
     @property
     def _batch(self) -> int:
         return self.train.micro_batches * self.train.micro_batch_size
+
+    @property
+    def perceptual_encoder(self) -> Encoder | None:
+        name = self.evaluation.perceptual_encoder
+        return Encoder("evaluation.perceptual_encoder", name, "image") if name else None
+
+    def encoders(self) -> list[Encoder]:
+        return [*super().encoders(), *filter(None, [self.perceptual_encoder])]
 
     def derived(self) -> dict[str, Any]:
         if self.optimizer.base_lr is None:
@@ -286,6 +307,11 @@ class Spec(RunSpec):
             yield Problem("objective.mask_ceiling", f"lies below objective.mask_floor ({self.objective.mask_floor:g})")
         if self.optimizer.warm_start_factor != 1 and self.init_from is None:
             yield Problem("optimizer.warm_start_factor", "applies to the weights of init_from, which is not set")
+        asked = {f"evaluation.gate.{n}.score": rule.score for n, rule in enumerate(self.evaluation.gate)}
+        for field, score in (asked | {"checkpoint.best_by": self.checkpoint.best_by or ""}).items():
+            name = score.partition("/")[0]
+            if name in self.scores and "perceptual" in name and not self.perceptual_encoder:
+                yield Problem(field, f"{name} needs evaluation.perceptual_encoder")
         if template and (
             "{domain}" not in template or set("{}") & set(template.replace("{domain}", "").replace("{split}", ""))
         ):

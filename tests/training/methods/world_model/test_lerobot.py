@@ -47,6 +47,8 @@ def read(tmp_path, folder, *layers, **source):
 def seen(episode):
     """The camera, episode and frame that each picture shows, by the colours of write.py."""
     colours = (episode.latents(0, episode.facts.frames, 1).reshape(episode.facts.frames, -1, 3).mean(1) + 1) * 127.5
+    raw = np.stack(list(episode.raw_frames((8, 8), episode.facts.frames)))
+    np.testing.assert_allclose(raw.mean((1, 2)), colours, atol=0.5)
     return np.round((colours - [40, 40, 30]) / [80, 50, 20]).astype(int).tolist()
 
 

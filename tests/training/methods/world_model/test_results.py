@@ -10,11 +10,14 @@ from typer.testing import CliRunner
 from dalsegno import load
 from dalsegno.cli import app
 from dalsegno.errors import DalSegnoError, DataError
+from dalsegno.training.checkpoints.inference import export
 from dalsegno.training.media.video import read_video
-from dalsegno.training.methods.world_model.scores import psnr, ssim
+from dalsegno.training.methods.world_model.codecs import scaling_of
+from dalsegno.training.methods.world_model.scores import perceptual_distance, psnr, ssim
 from dalsegno.training.methods.world_model.spec import Generation, Spec
+from support.encoders import save_encoder
 from support.recordings import SMALLEST, fitted, hma_folder, mixture_file, video_folder
-from support.training import train
+from support.training import resolved, train
 
 EVALUATED = {"evaluation": {"when": "final"}}
 
@@ -26,6 +29,7 @@ def filmed(tmp_path_factory):
     video_folder(folder / "arm", lengths=[9] * 3, rate=4)
     video_folder(folder / "cart", width=1)
     spec = {"data": {"train": mixture_file(folder, "arm, cart")}, "model": {"predict_actions": True}}
+    spec["evaluation"] = {"perceptual_encoder": save_encoder("vit", folder)}
     return train(folder / "run", SMALLEST, EVALUATED, spec, {"samples": {"count": 3}, "train": {"steps": 5}}), folder
 
 
@@ -59,6 +63,19 @@ def test_the_baselines_copy_the_prompts_last_frame_or_the_true_frame_before(film
     frames = read_video(folder / first["psnr"]["file"], (8, 8)).frames / 255
     for score, copied in (("copy_psnr", frames[:1]), ("copy_psnr_teacher_forced", frames[:2])):
         assert first[score]["value"] == pytest.approx(-10 * np.log10(np.square(frames[1:3] - copied).mean()), abs=0.01)
+        assert first[f"raw_{score}"]["value"] == pytest.approx(first[score]["value"], abs=0.01)
+
+
+def test_the_perceptual_distance_compares_the_same_places_and_needs_its_encoder(filmed):
+    patches = torch.eye(2)[None]
+    assert [perceptual_distance(other, patches) for other in (3 * patches, patches.flip(1), -patches)] == [0, 1, 2]
+    scores = {name: one["value"] for name, one in filmed[0].scores.items() if "perceptual" in name and "/" not in name}
+    assert len(set(scores.values())) == 4 and all(0 < value < 2 for value in scores.values())
+    gated = {"data": {"train": "/arm"}, "evaluation": {"gate": [{"score": "perceptual_distance/arm", "max": 1}]}}
+    with pytest.raises(
+        DalSegnoError, match=r"gate\.0\.score: perceptual_distance needs evaluation\.perceptual_encoder"
+    ):
+        resolved(SMALLEST, gated)
 
 
 def test_a_sample_has_the_truth_on_the_left_in_a_codec_that_browsers_play(filmed):
@@ -78,6 +95,7 @@ def test_a_model_that_ignores_actions_has_no_control_and_latents_are_scored_with
     spec = {"data": {"train": hma_folder(tmp_path / "arm")}, "model": {"action_network": "none"}}
     scores = train(tmp_path / "run", SMALLEST, EVALUATED, spec).scores
     assert scores["delta_psnr"]["value"] == scores["delta_psnr_teacher_forced"]["value"] == 0
+    assert not [name for name in scores if name.startswith(("raw", "codec"))]
     assert "scores and samples are of the latents" in capsys.readouterr().out
 
 
@@ -124,31 +142,72 @@ def test_generate_says_what_is_wrong(filmed, tmp_path, changes, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "subfolder"), [("AutoencoderKL", ""), ("AutoencoderKLTemporalDecoder", "vae")])
-def test_a_diffusers_vae_encodes_videos_and_decodes_rollouts(tmp_path, kind, subfolder):
+@pytest.mark.parametrize(
+    ("kind", "subfolder", "stated", "scale", "shift"),
+    [
+        ("AutoencoderKL", "", {"scaling_factor": 1.5, "shift_factor": 0.25}, 1.5, 0.25),
+        ("AutoencoderKLTemporalDecoder", "vae", {}, 0.18215, 0),
+    ],
+)
+def test_a_diffusers_vae_encodes_videos_and_decodes_rollouts(tmp_path, kind, subfolder, stated, scale, shift):
     import diffusers
 
     ups = {"up_block_types": ["UpDecoderBlock2D"] * 2} if kind == "AutoencoderKL" else {}
-    vae = getattr(diffusers, kind)(down_block_types=["DownEncoderBlock2D"] * 2, block_out_channels=[32, 32], **ups)
+    sizes = {"down_block_types": ["DownEncoderBlock2D"] * 2, "block_out_channels": [32, 32]}
+    vae = getattr(diffusers, kind)(**sizes, **ups, **stated)
     vae.eval().requires_grad_(False).save_pretrained(Path(tmp_path, "codec", subfolder))
     frames, actions = video_folder(tmp_path / "arm", lengths=[4])["0"]
     spec = {
         "data": dict.fromkeys(("train", "validation"), str(tmp_path / "arm")),
-        "model": {"vae": str(tmp_path / "codec")},
+        "model": {"vae": str(tmp_path / "codec"), "prediction": "noise", "noise_scale": 1},
     }
 
     method, corpus = fitted(tmp_path, spec)
     [dataset] = method.datasets(corpus.train, training=True)
     means = vae.encode(torch.tensor(frames[:3]).movedim(-1, 1) / 127.5 - 1).latent_dist.mean
     latents = dataset.read([dataset.window(0)])[0][0]
-    torch.testing.assert_close(latents, 0.18215 * means.movedim(1, -1), atol=1e-3, rtol=0)
+    torch.testing.assert_close(latents, scale * (means.movedim(1, -1) - shift), atol=2e-3, rtol=0)
 
     run = train(tmp_path / "run", SMALLEST, EVALUATED, spec)
-    assert np.isfinite(run.scores["psnr"]["value"])
     model = load(run.final)
     assert model.generate(frames[:1], actions).shape == (4, 8, 8, 3)
-    decoded = vae.decode(means[:1], **({} if ups else {"num_frames": 1})).sample.movedim(1, -1)
-    np.testing.assert_allclose(model.decode(latents[:1].numpy()), 127.5 * (decoded.clamp(-1, 1) + 1), atol=1)
+    np.testing.assert_allclose(model.encode(frames[:3]), latents, atol=2e-3)
+    decoded = torch.cat([vae.decode(mean[None], **({} if ups else {"num_frames": 1})).sample for mean in means])
+    decoded = (decoded.movedim(1, -1).clamp(-1, 1).numpy() + 1) / 2
+    np.testing.assert_allclose(model.decode(latents.numpy()), 255 * decoded, atol=1)
+
+    scores, recorded = {name: one["value"] for name, one in run.scores.items()}, frames[:3] / 255
+    for score, other in (("codec_psnr", decoded[1:]), ("raw_copy_psnr", recorded[:1])):
+        assert scores[score] == pytest.approx(-10 * np.log10(np.square(other - recorded[1:]).mean()), abs=0.01)
+    assert abs(scores["raw_psnr"] - scores["psnr"]) > 0.1
+
+    export(run.final, tmp_path / "export")  # the makers' code knows only their own scale
+    assert (tmp_path / "export" / "config.json").exists() == (not stated)
+    if stated:
+        check_that_an_earlier_model_keeps_the_makers_scale(run.final, spec, frames[:3], means.movedim(1, -1), tmp_path)
+
+
+def check_that_an_earlier_model_keeps_the_makers_scale(checkpoint, spec, frames, means, folder):
+    """0.1.0 stored no scale."""
+    layout = checkpoint / "assets" / "layout.json"
+    layout.write_text(
+        json.dumps({key: value for key, value in json.loads(layout.read_text()).items() if key != "scaling"})
+    )
+    tuned = train(folder / "tuned", SMALLEST, spec, {"init_from": str(checkpoint)})
+    for model in (checkpoint, tuned.final):
+        np.testing.assert_allclose(load(model).encode(frames), 0.18215 * means, atol=1e-6)
+
+
+def test_a_vaes_statistics_by_channel_count_and_senseless_ones_are_refused(tmp_path):
+    def scaling(**stated):
+        (tmp_path / "config.json").write_text(json.dumps({"_class_name": "AutoencoderKL", **stated}))
+        return scaling_of(str(tmp_path), 2, None)
+
+    by_channel = scaling(scaling_factor=0.5, shift_factor=None, latents_mean=[1, 2], latents_std=[2, 4])
+    assert by_channel.apply(torch.tensor([5.0, 18])).tolist() == [1, 2]
+    for stated in ({"scaling_factor": 0}, {"shift_factor": "a"}, {"latents_std": [1, 0]}, {"latents_mean": [1] * 3}):
+        with pytest.raises(DataError, match="gives no usable scale for latents of 2 channels"):
+            scaling(**stated)
 
 
 @pytest.mark.slow
