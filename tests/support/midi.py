@@ -10,11 +10,12 @@ from dalsegno.spec import resolve
 QUARTER = 480
 
 
-def write_midi(path, notes, *, metres=(), tempos=(), channel=0, program=0, quarter=QUARTER):
-    """Times are in quarter notes: `notes` are (time, pitch, length), `metres` (time, 3, 4) and `tempos` (time, bpm)."""
+def write_midi(path, notes, *, metres=(), tempos=(), pedal=(), channel=0, program=0, quarter=QUARTER):
+    """Times are in quarters: `notes` are (time, pitch, length), `metres` (time, 3, 4), and the rest (time, value)."""
     events = [(0, mido.Message("program_change", program=program, channel=channel))]
     events += [(time, mido.MetaMessage("time_signature", numerator=n, denominator=d)) for time, n, d in metres]
     events += [(time, mido.MetaMessage("set_tempo", tempo=mido.bpm2tempo(bpm))) for time, bpm in tempos]
+    events += [(time, mido.Message("control_change", control=64, value=to, channel=channel)) for time, to in pedal]
     for time, pitch, length in notes:
         events.append((time, mido.Message("note_on", note=pitch, velocity=79, channel=channel)))
         events.append((time + length, mido.Message("note_off", note=pitch, channel=channel)))
@@ -44,11 +45,16 @@ def tune(seed, bars=4, per_bar=4):
     return [(4 * n / per_bar, int(pitch), 4 / per_bar) for n, pitch in enumerate(pitches)]
 
 
-def spell(text):
-    """Token ids from their names, where `Bar` is short for `Bar_None`."""
-    from dalsegno.training.methods.composer.vocabulary import IDS
+def vocabulary(**options):
+    from dalsegno.training.methods.composer.spec import Tokens
+    from dalsegno.training.methods.composer.vocabulary import vocabulary_of
 
-    return np.array([IDS[name if "_" in name else f"{name}_None"] for name in text.split()])
+    return vocabulary_of(Tokens(**options))
+
+
+def spell(text, **options):
+    """Token ids from their names, where `Bar` is short for `Bar_None`."""
+    return np.array([vocabulary(**options).ids[name if "_" in name else f"{name}_None"] for name in text.split()])
 
 
 def note(pitch, length="1.0.12", program=0):

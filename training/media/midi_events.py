@@ -23,8 +23,8 @@ class Event(NamedTuple):
     data: bytes  # of META, its kind comes first
 
 
-def read_events(content: bytes) -> tuple[int, list[Event]]:
-    """The ticks in a quarter note, and the events of one track after another. Expression is left out."""
+def read_events(content: bytes, controllers: tuple[int, ...] = ()) -> tuple[int, list[Event]]:
+    """The ticks in a quarter note, and the events of one track after another. Of expression, only `controllers`."""
     if content.startswith(b"RIFF") and content[8:16] == b"RMIDdata":  # Windows' wrapper around a standard file
         content = content[20 : 20 + int.from_bytes(content[16:20], "little")]
     if len(content) < 14 or not content.startswith(b"MThd"):
@@ -42,13 +42,13 @@ def read_events(content: bytes) -> tuple[int, list[Event]]:
         if (at := content.find(b"MTrk", at)) < 0:
             break
         try:
-            at = _read_track(content, at, track, events)
+            at = _read_track(content, at, track, events, _HEEDED + controllers)
         except IndexError:
             raise MidiError(f"it is damaged: track {track + 1} is cut short") from None
     return division, events
 
 
-def _read_track(content: bytes, at: int, track: int, events: list[Event]) -> int:
+def _read_track(content: bytes, at: int, track: int, events: list[Event], heeded: tuple[int, ...]) -> int:
     """Returns where it ends. That is at its last event, since editors leave wrong sizes."""
     stated_end = at + 8 + int.from_bytes(content[at + 4 : at + 8])
     at, time, running, port = at + 8, 0, 0, 0
@@ -63,7 +63,7 @@ def _read_track(content: bytes, at: int, track: int, events: list[Event]) -> int
             running, kind = status, status & 0xF0  # the standard ends this at SYSEX and META, and players do not
             data = _take(content, at, size := _DATA_BYTES.get(kind, 2))
             kind = NOTE_OFF if kind == NOTE_ON and not data[1] else kind
-            if kind in (NOTE_ON, NOTE_OFF, PROGRAM) or (kind == CONTROL and data[0] in _HEEDED):
+            if kind in (NOTE_ON, NOTE_OFF, PROGRAM) or (kind == CONTROL and data[0] in heeded):
                 events.append(Event(time, track, kind, port + (status & 0x0F), data))
         elif status == META:
             meta = content[at]

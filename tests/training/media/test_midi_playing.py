@@ -8,6 +8,9 @@ from dalsegno.training.media.errors import MidiError
 from dalsegno.training.media.midi_events import read_events
 from dalsegno.training.media.midi_playing import play
 from dalsegno.training.methods.composer.midi import read_midi, to_score
+from support.midi import vocabulary
+
+USUAL = vocabulary()
 
 GS, XG, GM2 = "00 f0 0a 41 10 42 12 40 00 7f 00 41 f7", "00 f0 08 43 10 4c 00 00 7e 00 f7", "00 f0 05 7e 7f 09 03 f7"
 DRUMS = -1
@@ -30,7 +33,7 @@ def running(pitches):
 
 def heard(content):
     """Pitch and program of each note, in order, after a round trip through the tokens."""
-    tracks = to_score(read_midi(io.BytesIO(content))).tracks
+    tracks = to_score(read_midi(io.BytesIO(content), USUAL), USUAL).tracks
     notes = [(n.time, n.pitch, DRUMS if track.is_drum else track.program) for track in tracks for n in track.notes]
     return [note[1:] for note in sorted(notes)]
 

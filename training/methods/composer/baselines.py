@@ -7,15 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from .positions import STEP, Scanner
-from .spec import BAR_STEPS
-from .vocabulary import IS_NOTE, NAMES
+from .vocabulary import Vocabulary
 
 
 class Bigram:
     """With Witten-Bell smoothing: the more kinds of follower a token has had, the more it leans on the unigrams."""
 
-    def __init__(self) -> None:
-        self._counts = np.zeros((len(NAMES), len(NAMES)))
+    def __init__(self, size: int) -> None:
+        self._counts = np.zeros((size, size))
 
     def count(self, tokens: np.ndarray) -> None:
         np.add.at(self._counts, (tokens[:-1], tokens[1:]), 1)
@@ -33,12 +32,13 @@ class CopyFinder:
     Notes are alike if they have the same pitch and step in the bar, whatever their instrument, velocity or length.
     """
 
-    def __init__(self, pieces: Sequence[np.ndarray]) -> None:
-        self._pieces = [_spelled(piece) for piece in pieces]
+    def __init__(self, pieces: Sequence[np.ndarray], vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._pieces = [_spelled(piece, vocabulary) for piece in pieces]
         self.longest = [0] * len(pieces)
 
     def search(self, other: np.ndarray) -> None:
-        text = _spelled(other)
+        text = _spelled(other, self._vocabulary)
         for number, piece in enumerate(self._pieces):
             start, best = 0, self.longest[number]
             while start + best < len(piece):  # only a run that beats the best so far is looked for
@@ -49,8 +49,8 @@ class CopyFinder:
             self.longest[number] = best
 
 
-def _spelled(tokens: np.ndarray) -> str:
+def _spelled(tokens: np.ndarray, vocabulary: Vocabulary) -> str:
     """A character for each note, since Python searches strings fast."""
-    is_note = IS_NOTE[tokens]
-    steps = Scanner().scan(tokens)[is_note, STEP]
-    return "".join(map(chr, tokens[is_note].astype(int) * BAR_STEPS + steps))
+    is_note = vocabulary.is_note[tokens]
+    steps = Scanner(vocabulary).scan(tokens)[is_note, STEP]
+    return "".join(map(chr, tokens[is_note].astype(int) * vocabulary.options.bar_steps + steps))

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from .positions import Scanner
-from .vocabulary import MASK, PAD, SEP
+from .vocabulary import MASK, PAD, SEP, Vocabulary
 
 MOST_GROWTH = 1.1  # of a micro-batch's positions, and so its memory, by the padding of shorter rows
 
@@ -82,7 +82,7 @@ def tighten(rows: list[list[Passage]], width: int) -> list[list[Passage]]:
     return min((layout for layout in layouts if math.prod(positions(layout)) <= most), key=work)
 
 
-def collate(rows: Sequence[Sequence[Passage]]) -> Batch:
+def collate(rows: Sequence[Sequence[Passage]], vocabulary: Vocabulary) -> Batch:
     def lay_out(parts: Iterable[Sequence[np.ndarray]]) -> Tensor:
         return pad_sequence([torch.from_numpy(np.concatenate(row)) for row in parts], batch_first=True)
 
@@ -90,7 +90,7 @@ def collate(rows: Sequence[Sequence[Passage]]) -> Batch:
         return lay_out([np.full(len(part), n) for n, part in enumerate(row, start=1)] for row in parts)
 
     tokens = [[passage.tokens[:-1] for passage in row] for row in rows]
-    positions = lay_out([Scanner().scan(part) for part in row] for row in tokens)
+    positions = lay_out([Scanner(vocabulary).scan(part) for part in row] for row in tokens)
     inputs = Inputs(lay_out(tokens), positions, owners_of(tokens) if max(map(len, rows)) > 1 else None)
     captions = [[passage.caption for passage in row if passage.caption is not None] for row in rows]
     if any(captions):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ from .batches import Batch, Passage, collate, pack, tighten
 from .midi import MIDI_SUFFIXES, read_midi
 from .spec import Spec
 from .text import TextEncoder
-from .vocabulary import NAMES, Kind, places
+from .vocabulary import Kind, Vocabulary
 
 MIDI_COLUMNS = ("path", "location", "midi", "midi_filename", *PATH_COLUMNS)
 
@@ -49,15 +50,15 @@ def list_pieces(files: Files, source: Source, purpose: Purpose, caption_column: 
     return listing
 
 
-def prepare_piece(files: Files, entry: Entry, text: TextEncoder | None) -> Prepared:
+def prepare_piece(files: Files, entry: Entry, text: TextEncoder | None, vocabulary: Vocabulary) -> Prepared:
     file = entry.file("midi")
     if text and "caption" not in entry.fields:
         raise Unusable("it has no caption")
     with files.open(file) as stream:
-        tokens = windows.without_leading_silence(read_midi(stream))
+        tokens = windows.without_leading_silence(read_midi(stream, vocabulary), vocabulary)
     # A hash of the tokens, not of the bytes: copies often differ in their track names or ticks.
     content = BY_CONTENT + hashlib.sha256(tokens.tobytes()).hexdigest()[:24]
-    arrays = {"tokens": tokens, "bars": places(tokens, Kind.BAR).astype(np.uint32)}
+    arrays = {"tokens": tokens, "bars": vocabulary.places(tokens, Kind.BAR).astype(np.uint32)}
     if text:
         arrays["caption"] = text.encode(entry.fields["caption"])
     return Prepared({"tokens": len(tokens)}, arrays, group=content)
@@ -69,6 +70,7 @@ class Shelf(NamedTuple):
     cache: PreparedCache
     text: TextEncoder | None
     room: int
+    vocabulary: Vocabulary
 
     def tokens(self, piece: Example) -> np.ndarray:
         return self.cache.array(piece, "tokens")
@@ -89,7 +91,7 @@ class Shelf(NamedTuple):
 
     def windows(self, piece: Example) -> Iterator[np.ndarray]:
         tokens = self.tokens(piece)
-        return (windows.excerpt(tokens, start, stop) for start, stop in self.spans(piece))
+        return (windows.excerpt(tokens, start, stop, self.vocabulary) for start, stop in self.spans(piece))
 
 
 class Passages(Dataset[Batch]):
@@ -118,9 +120,12 @@ class Passages(Dataset[Batch]):
     def load(self, items: Sequence[int], slot: Slot) -> Batch:
         passages = [self._passage(item, slot) for item in items]
         if not self._packs:
-            return collate([[passage] for passage in passages])
+            return collate([[passage] for passage in passages], self._shelf.vocabulary)
         (rows,) = self._pack(np.array(items))
-        return collate(tighten([[passages[index] for index in row] for row in rows], self._spec.model.width))
+        return collate(
+            tighten([[passages[index] for index in row] for row in rows], self._spec.model.width),
+            self._shelf.vocabulary,
+        )
 
     def _pack(self, items: np.ndarray) -> Iterator[list[list[int]]]:
         return pack(self._sizes[items].tolist(), self.batch_size, self._spec.model.sequence_length)
@@ -150,19 +155,20 @@ class Passages(Dataset[Batch]):
         piece = self._pieces[number]
         if self._crops:
             start, stop = windows.random_crop(shelf.cut_points(piece), shelf.room, rng)
-        tokens = windows.excerpt(shelf.tokens(piece), start, stop)
+        tokens = windows.excerpt(shelf.tokens(piece), start, stop, shelf.vocabulary)
         captioned = shelf.text is not None and not (slot.training and rng.random() < spec.objective.prompt_dropout)
         if slot.training:
-            tokens = augment(tokens, spec.data.augment, captioned, rng)
+            tokens = augment(tokens, spec.data.augment, captioned, rng, shelf.vocabulary)
         if spec.model.target == "infill" and rng.random() < spec.objective.infill_share:
             tokens = windows.cut_out(tokens, spec.objective.infill_bars, rng)
         if slot.taken is not None:
             caption = piece.entry.fields["caption"] if captioned else None
             uri = piece.entry.files["midi"].uri
-            slot.taken.append(Taken(piece.id, uri, start, stop - start, "tokens", lambda: _in_words(tokens, caption)))
+            decoded = partial(_in_words, tokens, caption, shelf.vocabulary)
+            slot.taken.append(Taken(piece.id, uri, start, stop - start, "tokens", decoded))
         return Passage(tokens, shelf.caption(piece if captioned else None))
 
 
-def _in_words(tokens: np.ndarray, caption: str | None) -> str:
-    words = abridged(" ".join(NAMES[token].removesuffix("_None") for token in tokens))
+def _in_words(tokens: np.ndarray, caption: str | None, vocabulary: Vocabulary) -> str:
+    words = abridged(" ".join(vocabulary.names[token].removesuffix("_None") for token in tokens))
     return f"{len(tokens)} tokens: {words}" + (f"; caption {abridged(caption)!r}" if caption else "")

@@ -20,7 +20,7 @@ from .model import Network
 from .sampling import Sampler
 from .spec import Generation, Spec
 from .text import TextEncoder
-from .vocabulary import NAMES, Kind, places
+from .vocabulary import Kind
 
 FORMATS = (".mid", ".midi", ".wav", ".flac", ".png")
 
@@ -47,7 +47,7 @@ class Composer:
 
     def __init__(self, network: Network, spec: Spec, text: TextEncoder | None) -> None:
         self.network = network
-        self._spec, self._text = spec, text
+        self._spec, self._text, self._vocabulary = spec, text, network.vocabulary
 
     def compose(self, prompt: str = "", *, midi: str | Path | None = None, **options: Any) -> Piece:
         """A new piece, or the piece in `midi` with new bars after its last."""
@@ -65,13 +65,13 @@ class Composer:
     def _generate(self, options: Generation) -> Piece:
         sampler = Sampler(self.network, self._captions(options), options)
         try:
-            given = read_midi(Path(options.midi)) if options.midi else np.array([], int)
+            given = read_midi(Path(options.midi), self._vocabulary) if options.midi else np.array([], int)
         except MidiError as error:
             raise DalSegnoError(f"'{options.midi}': {error}") from None
         if options.fill:
-            return self._fill(sampler, given, self._gap(options, len(places(given, Kind.BAR))))
+            return self._fill(sampler, given, self._gap(options, len(self._vocabulary.places(given, Kind.BAR))))
         tokens = sampler.extend(given.tolist(), self._spec.example_tokens)
-        return Piece(to_score(tokens), [NAMES[token] for token in tokens])
+        return Piece(to_score(tokens, self._vocabulary), [self._vocabulary.names[token] for token in tokens])
 
     def _captions(self, options: Generation) -> list[np.ndarray | None]:
         if options.guidance != 1 and not options.prompt.strip():
@@ -98,17 +98,19 @@ class Composer:
         return gap
 
     def _fill(self, sampler: Sampler, piece: np.ndarray, gap: range) -> Piece:
-        edges = np.append(places(piece, Kind.BAR), len(piece))
+        edges = np.append(self._vocabulary.places(piece, Kind.BAR), len(piece))
         shown = windows.around(gap, np.diff(edges), self._spec.music_tokens)
-        bars = windows.whole_bars(windows.excerpt(piece, edges[shown.start], edges[shown.stop]))
+        bars = windows.whole_bars(windows.excerpt(piece, edges[shown.start], edges[shown.stop], self._vocabulary))
         asked = windows.question(bars, range(gap.start - shown.start, gap.stop - shown.start))
         answer = sampler.answer(asked, piece[edges[gap.start : gap.stop] + 1].tolist())
         if answer is None:
             raise DalSegnoError("max_tokens: the new bars did not end within that many; raise it or try another seed")
         tokens = list(chain(piece[: edges[gap.start]], answer, piece[edges[gap.stop] :]))
-        score = to_score(tokens)
-        score.tempos = to_score(piece).tempos  # or a change in the gap would be lost to the bars after it
-        return Piece(score, [NAMES[token] for token in tokens])
+        score = to_score(tokens, self._vocabulary)
+        score.tempos = to_score(
+            piece, self._vocabulary
+        ).tempos  # or a change in the gap would be lost to the bars after it
+        return Piece(score, [self._vocabulary.names[token] for token in tokens])
 
 
 def _format(path: Path) -> str:

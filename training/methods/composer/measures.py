@@ -11,7 +11,7 @@ from symusic.core import ScoreTick
 
 from .midi import to_score
 from .positions import BAR_NUMBER, STEP, Scanner
-from .vocabulary import IS_NOTE, METRES, STEPS_PER_BEAT, Kind, places
+from .vocabulary import Kind, Vocabulary
 
 SCALES = {"major": (0, 2, 4, 5, 7, 9, 11), "minor": (0, 2, 3, 5, 7, 8, 10)}
 # How well listeners found each degree to fit a key (Krumhansl and Kessler, 1982).
@@ -43,10 +43,10 @@ class Key(NamedTuple):
     mode: str
 
 
-def measure(tokens: np.ndarray, caption: str = "") -> dict[str, float]:
-    score = to_score(tokens)
+def measure(tokens: np.ndarray, vocabulary: Vocabulary, caption: str = "") -> dict[str, float]:
+    score = to_score(tokens, vocabulary)
     notes = [(note.pitch, note.time, note.end) for track in score.tracks if not track.is_drum for note in track.notes]
-    values = _rhythm(tokens)
+    values = _rhythm(tokens, vocabulary)
     if notes:
         pitches, starts, ends = np.array(notes).T
         shares = np.bincount(pitches % 12, minlength=12) / len(notes)
@@ -63,13 +63,14 @@ def measure(tokens: np.ndarray, caption: str = "") -> dict[str, float]:
     return values
 
 
-def _rhythm(tokens: np.ndarray) -> dict[str, float]:
-    onsets = Scanner().scan(tokens)[IS_NOTE[tokens]]
+def _rhythm(tokens: np.ndarray, vocabulary: Vocabulary) -> dict[str, float]:
+    onsets = Scanner(vocabulary).scan(tokens)[vocabulary.is_note[tokens]]
+    beat = vocabulary.options.steps_per_beat
     bars = []  # for each, whether a note begins at each of its steps
-    for number, metre in enumerate(tokens[places(tokens, Kind.TIMESIG)]):
+    for number, metre in enumerate(tokens[vocabulary.places(tokens, Kind.TIMESIG)]):
         steps = onsets[onsets[:, BAR_NUMBER] == number, STEP]
-        bars.append(np.bincount(steps, minlength=METRES[metre][0] * STEPS_PER_BEAT) > 0)
-    values = {"empty_beat_rate": 1 - np.concatenate(bars).reshape(-1, STEPS_PER_BEAT).any(1).mean()}
+        bars.append(np.bincount(steps, minlength=vocabulary.metres[metre][0] * beat) > 0)
+    values = {"empty_beat_rate": 1 - np.concatenate(bars).reshape(-1, beat).any(1).mean()}
     if alike := [one == other for one, other in pairwise(bars) if len(one) == len(other)]:
         values["groove_consistency"] = np.concatenate(alike).mean()
     return values

@@ -29,7 +29,7 @@ from .objective import token_losses
 from .scores import Evaluation, render
 from .spec import Spec
 from .text import TextEncoder
-from .vocabulary import IS_NOTE, NAMES, PAD, TOKENIZER
+from .vocabulary import PAD, Vocabulary, vocabulary_of
 
 TOKENIZER_FILE = "tokenizer.json"  # for MidiTok; it holds the settings, and not the ids that follow from them
 VOCABULARY_FILE = "vocabulary.json"
@@ -40,12 +40,16 @@ PREPARATION = 1  # raise it when a file would get other tokens, so that caches a
 class MidiComposer(Method[Spec, Network, Batch]):
     Spec = Spec
     is_built_empty = True
-    prepared_by = ("data.py", "midi.py", "text.py", "vocabulary.py", "windows.py", "media/midi*.py")
+    prepared_by = ("data.py", "midi.py", "pedal.py", "text.py", "vocabulary.py", "windows.py", "media/midi*.py")
     counters = ("tokens", "notes")
 
     @cached_property
     def _text(self) -> TextEncoder | None:
         return TextEncoder(self.spec.model, self.files, self.device) if self.spec.model.target == "text" else None
+
+    @property
+    def _vocabulary(self) -> Vocabulary:
+        return vocabulary_of(self.spec.model.vocabulary)
 
     def entries(self, source: Source) -> Iterable[Entry]:
         captions = self.spec.data.caption_column if self._text else None
@@ -55,15 +59,16 @@ class MidiComposer(Method[Spec, Network, Batch]):
         return [*super().comparison_key(), self.spec.example_tokens]  # each window repeats a bar's opening tokens
 
     def preparation_settings(self) -> Any:
-        return [PREPARATION, seed_of(*NAMES), self._text and self._text.settings]
+        lengthens = ["lengthen"] * (self.spec.model.vocabulary.pedal == "lengthen")  # which no token's name shows
+        return [PREPARATION, seed_of(*self._vocabulary.names, *lengthens), self._text and self._text.settings]
 
     def prepare(self, entry: Entry) -> Iterable[Prepared]:
-        return [data.prepare_piece(self.files, entry, self._text)]
+        return [data.prepare_piece(self.files, entry, self._text, self._vocabulary)]
 
     def fit(self, corpus: Corpus) -> None:
         if not (self.assets / VOCABULARY_FILE).exists():
-            TOKENIZER.save(self.assets / TOKENIZER_FILE)
-            (self.assets / VOCABULARY_FILE).write_text(json.dumps(NAMES))
+            self._vocabulary.tokenizer.save(self.assets / TOKENIZER_FILE)
+            (self.assets / VOCABULARY_FILE).write_text(json.dumps(self._vocabulary.names))
         if self._text:
             np.save(self.assets / EMPTY_PROMPT_FILE, self._text(""))
         known = {piece.group for split in corpus.train for piece in split.examples}
@@ -77,7 +82,7 @@ class MidiComposer(Method[Spec, Network, Batch]):
         return [data.Passages(self.spec, shelf, split, self.source(split).weight, training) for split in splits]
 
     def _shelf(self) -> data.Shelf:
-        return data.Shelf(self.prepared, self._checked_text(), self.spec.music_tokens)
+        return data.Shelf(self.prepared, self._checked_text(), self.spec.music_tokens, self._vocabulary)
 
     def _checked_text(self) -> TextEncoder | None:
         """Checkpoints only name their encoder, and what goes by that name can change."""
@@ -89,7 +94,7 @@ class MidiComposer(Method[Spec, Network, Batch]):
         return self._text
 
     def build(self) -> Network:
-        if json.loads((self.assets / VOCABULARY_FILE).read_text()) != NAMES:
+        if json.loads((self.assets / VOCABULARY_FILE).read_text()) != self._vocabulary.names:
             raise DataError("this model's tokens are numbered otherwise; use the MidiTok that it was trained with")
         return Network(self.spec.model, np.load(self.assets / EMPTY_PROMPT_FILE).shape[1] if self._text else None)
 
@@ -108,7 +113,7 @@ class MidiComposer(Method[Spec, Network, Batch]):
 
     def counts(self, batch: Batch) -> Mapping[str, float]:
         targets = batch.targets.numpy()
-        tokens, notes = int((targets != PAD).sum()), int(IS_NOTE[targets].sum())
+        tokens, notes = int((targets != PAD).sum()), int(self._vocabulary.is_note[targets].sum())
         return {"loss": tokens, "nll_per_token": tokens, "nll_per_note": notes, "tokens": tokens, "notes": notes}
 
     def size(self, batch: Batch) -> Size:

@@ -15,8 +15,9 @@ from ...nn.feed_forward import FeedForward
 from ...nn.norms import RMSNorm
 from ...nn.rotary import Rotation, angles
 from .batches import Inputs
-from .positions import BAR_NUMBER, INDEX, STEP, TICK, TICKS_PER_QUARTER
-from .spec import BAR_CYCLE, BAR_STEPS, VOCABULARY_SIZE, Model
+from .positions import BAR_NUMBER, INDEX, STEP, TICK
+from .spec import BAR_CYCLE, Model
+from .vocabulary import vocabulary_of
 
 EPS = 1e-6
 
@@ -37,9 +38,9 @@ class Scalar(nn.Module):
 
 
 class MusicalEmbedding(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, bar_steps: int) -> None:
         super().__init__()
-        self.step, self.step_scale = nn.Embedding(BAR_STEPS, width), Scalar(1.0)
+        self.step, self.step_scale = nn.Embedding(bar_steps, width), Scalar(1.0)
         self.bar, self.bar_scale = nn.Embedding(BAR_CYCLE, width), Scalar(1.0)
 
     def forward(self, positions: Tensor) -> Tensor:
@@ -90,14 +91,14 @@ class Block(nn.Module):
 class Network(nn.Module):
     def __init__(self, options: Model, text_width: int | None) -> None:
         super().__init__()
-        width, self.options = options.width, options
-        self.embedding = nn.Embedding(VOCABULARY_SIZE, width)
-        self.musical = MusicalEmbedding(width) if options.positions == "musical" else None
+        width, self.options, self.vocabulary = options.width, options, vocabulary_of(options.vocabulary)
+        self.embedding = nn.Embedding(options.vocabulary.size, width)
+        self.musical = MusicalEmbedding(width, options.vocabulary.bar_steps) if options.positions == "musical" else None
         self.text = nn.Sequential(RMSNorm(text_width, EPS), nn.Linear(text_width, width)) if text_width else None
         self.dropout = nn.Dropout(options.dropout)
         self.blocks = nn.ModuleList(Block(options) for _ in range(options.layers))
         self.norm = RMSNorm(width, EPS)
-        self.head = nn.Linear(width, VOCABULARY_SIZE, bias=False)
+        self.head = nn.Linear(width, options.vocabulary.size, bias=False)
 
     def new_cache(self) -> list[LayerCache]:
         return [LayerCache(KeyValueCache(), KeyValueCache()) for _ in self.blocks]
@@ -132,7 +133,7 @@ class Network(nn.Module):
         heads = self.options.heads
         clocks = positions[:, None, :, INDEX].float()  # [rows, heads or 1, length]
         if self.musical is not None:
-            sixteenths = positions[:, None, :, TICK] * (4 / TICKS_PER_QUARTER)
+            sixteenths = positions[:, None, :, TICK] * (1 / self.options.vocabulary.steps_per_beat)
             clocks = torch.cat([clocks, sixteenths], 1).repeat_interleave(heads // 2, 1)
         return Rotation.of(angles(clocks, self.options.width // heads), interleaved=False)
 

@@ -6,18 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .vocabulary import BAR, DOWNBEAT, KINDS, MASK, METRES, SEP, STEPS_PER_BEAT, Kind, ids_of
+from .vocabulary import BAR, MASK, SEP, Vocabulary
 
-TICKS_PER_QUARTER = 4 * STEPS_PER_BEAT  # fine enough for a step of any metre
-INDEX, BAR_NUMBER, STEP, TICK = range(4)  # the columns of a scan
-_POSITIONS = ids_of(Kind.POSITION)
-_MOVES = np.isin(KINDS, (Kind.POSITION, Kind.BAR, Kind.TIMESIG, Kind.MASK, Kind.SEP))  # by token
+# The columns of a scan. A tick is the finest step of any metre: that of a beat of one sixteenth.
+INDEX, BAR_NUMBER, STEP, TICK = range(4)
 
 
 class Scanner:
     """Gives a token's place from it and the tokens before it. To look ahead would leak the targets."""
 
-    def __init__(self) -> None:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
         self.index = self.bar = -1
         self.step = 0
         self.bar_steps = 0  # in the current bar, once its metre is known
@@ -25,15 +24,16 @@ class Scanner:
         self._gap: tuple[int, int] | None = None  # the number and tick of the first bar that was cut out
 
     def read(self, token: int) -> tuple[int, int, int, int]:
+        vocabulary = self.vocabulary
         self.index += 1
-        if token in _POSITIONS:
-            self.step = token - DOWNBEAT
+        if token in vocabulary.positions:
+            self.step = token - vocabulary.downbeat
         elif token == BAR:
             self._bar_tick += self.bar_steps * self._step_ticks
             self.bar, self.step = self.bar + 1, 0
-        elif token in METRES:
-            count, beat = METRES[token]
-            self.bar_steps, self._step_ticks = count * STEPS_PER_BEAT, 16 // beat
+        elif token in vocabulary.metres:
+            count, beat = vocabulary.metres[token]
+            self.bar_steps, self._step_ticks = count * vocabulary.options.steps_per_beat, 16 // beat
         elif token == MASK:
             self._gap = self._gap or (self.bar, self._bar_tick)
         elif token == SEP and self._gap:  # time goes back, so the answer lies where it belongs among the other bars
@@ -47,7 +47,7 @@ class Scanner:
     def scan(self, tokens: Sequence[int] | np.ndarray) -> np.ndarray:  # -> [tokens, 4]
         """As `read` gives them. Most tokens are those of notes, and stand where the one before them does."""
         ids, first = np.asarray(tokens, np.int64), self.index + 1
-        moves = _MOVES[ids]
+        moves = self.vocabulary.moves[ids]
         places = np.array([self._place(), *map(self.read, ids[moves].tolist())], np.int64)[moves.cumsum()]
         places[:, INDEX], self.index = np.arange(first, first + len(ids)), first + len(ids) - 1
         return places

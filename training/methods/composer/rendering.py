@@ -6,9 +6,11 @@ import colorsys
 
 import numpy as np
 from PIL import Image, ImageDraw
+from symusic import Note
 from symusic.core import ScoreTick
 
 from ...seeds import generator
+from .pedal import held_ends
 
 RATE = 22_050
 RELEASE = 0.05  # seconds
@@ -22,7 +24,7 @@ _VOICES = (
 
 
 def synthesise(score: ScoreTick) -> np.ndarray:  # -> [samples] at RATE
-    timed = score.to("second")
+    timed = _as_held(score).to("second")
     mix = np.zeros(int((timed.end() + 1) * RATE), np.float32)
     for track in timed.tracks:
         for note in track.notes:
@@ -30,6 +32,16 @@ def synthesise(score: ScoreTick) -> np.ndarray:  # -> [samples] at RATE
             start = int(note.time * RATE)
             mix[start : start + len(sound)] += note.velocity / 127 * sound
     return mix * (0.9 / max(np.abs(mix).max(), 1.0))
+
+
+def _as_held(score: ScoreTick) -> ScoreTick:
+    """With the notes as long as the pedal lets them sound."""
+    score = score.copy()
+    for track in (track for track in score.tracks if len(track.pedals) and len(track.notes)):
+        notes, presses = track.notes.numpy(), [(press.time, press.end) for press in track.pedals]
+        ends = held_ends(notes["time"], notes["time"] + notes["duration"], notes["pitch"], presses)
+        track.notes = Note.from_numpy(**notes | {"duration": (ends - notes["time"]).astype(np.int32)})
+    return score
 
 
 def _tone(pitch: int, seconds: float, program: int) -> np.ndarray:

@@ -11,38 +11,40 @@ from .batches import Inputs
 from .model import Network
 from .positions import Scanner
 from .spec import Generation
-from .vocabulary import BAR, BOS, DOWNBEAT, DRUMS, EOS, IS_NOTE, KINDS, Kind
+from .vocabulary import BAR, BOS, EOS, Kind
 from .windows import ending
 
-_AFTER_AN_EVENT = (Kind.PROGRAM, Kind.POSITION, Kind.BAR, Kind.EOS)
+_AFTER_AN_EVENT = (Kind.PROGRAM, Kind.PEDAL, Kind.POSITION, Kind.BAR, Kind.EOS)
 _FOLLOWERS = {
     Kind.BOS: (Kind.BAR,),
     Kind.SEP: (Kind.BAR,),
     Kind.BAR: (Kind.TIMESIG,),
     Kind.TIMESIG: (Kind.POSITION, Kind.BAR, Kind.EOS),
-    Kind.POSITION: (Kind.TEMPO, Kind.PROGRAM),
+    Kind.POSITION: (Kind.TEMPO, Kind.PROGRAM, Kind.PEDAL),
     Kind.TEMPO: _AFTER_AN_EVENT,
     Kind.PROGRAM: (Kind.PITCH,),
     Kind.PITCH: (Kind.VELOCITY,),
     Kind.PITCHDRUM: (Kind.VELOCITY,),
     Kind.VELOCITY: (Kind.DURATION,),
+    Kind.PEDAL: (Kind.DURATION,),
     Kind.DURATION: _AFTER_AN_EVENT,
 }
-_MAY_FOLLOW = {kind: np.isin(KINDS, followers) for kind, followers in _FOLLOWERS.items()}
+_MAY_FOLLOW = {kind: np.isin(list(Kind), followers) for kind, followers in _FOLLOWERS.items()}  # both by kind
 
 
 def allowed(last: int, scanner: Scanner) -> np.ndarray:  # -> [vocabulary]
     """The tokens that may follow `last`, which the scanner has just read. Time moves on, and stays in its bar."""
-    kind = Kind(KINDS[last])
+    vocabulary = scanner.vocabulary
+    kinds, steps = vocabulary.kinds, np.arange(len(vocabulary)) - vocabulary.downbeat
+    kind = Kind(kinds[last])
     if scanner.index == 2:  # BOS, Bar, TimeSig: every example states its tempo next
-        return np.arange(len(KINDS)) == DOWNBEAT
+        return steps == 0
     if scanner.index == 3:
-        return KINDS == Kind.TEMPO
-    if last == DRUMS:
-        return KINDS == Kind.PITCHDRUM
-    steps = np.arange(len(KINDS)) - DOWNBEAT
+        return kinds == Kind.TEMPO
+    if last == vocabulary.drums:
+        return kinds == Kind.PITCHDRUM
     is_ahead = (steps >= (0 if kind == Kind.TIMESIG else scanner.step + 1)) & (steps < scanner.bar_steps)
-    return _MAY_FOLLOW[kind] & (is_ahead | (KINDS != Kind.POSITION))
+    return _MAY_FOLLOW[kind][kinds] & (is_ahead | (kinds != Kind.POSITION))
 
 
 class Decoder:
@@ -50,7 +52,7 @@ class Decoder:
 
     def __init__(self, network: Network, captions: Sequence[np.ndarray | None], tokens: Sequence[int]) -> None:
         """There is one pass, with its own cache, for each of `captions`."""
-        self.tokens, self.scanner = list(tokens), Scanner()
+        self.tokens, self.scanner = list(tokens), Scanner(network.vocabulary)
         self._network, self._device = network, network.head.weight.device
         self._unseen = [self.scanner.read(token) for token in tokens]
         self._passes = [(network.new_cache(), *self._placed(caption)) for caption in captions]
@@ -89,6 +91,7 @@ class Sampler:
     def __init__(self, network: Network, captions: Sequence[np.ndarray | None], options: Generation) -> None:
         self._network, self._captions, self._options = network, captions, options
         self._rng = np.random.default_rng(options.seed)
+        self._vocabulary = network.vocabulary
 
     def extend(self, piece: Sequence[int], context: int) -> list[int]:
         """`piece`, which may be empty, and new bars after it. The network sees `context` tokens at most."""
@@ -107,8 +110,12 @@ class Sampler:
                 break
             tokens.append(token)
             decoder.append(token)
-            bars, has_notes = bars + (token == BAR), has_notes or bool(IS_NOTE[token])
-        while KINDS[tokens[-1]] not in (Kind.DURATION, Kind.TEMPO, Kind.TIMESIG):  # it broke off in an event
+            bars, has_notes = bars + (token == BAR), has_notes or bool(self._vocabulary.is_note[token])
+        while self._vocabulary.kinds[tokens[-1]] not in (
+            Kind.DURATION,
+            Kind.TEMPO,
+            Kind.TIMESIG,
+        ):  # it broke off in an event
             tokens.pop()
         return tokens
 
@@ -122,7 +129,7 @@ class Sampler:
                 decoder.append(token)
                 if len(decoder.tokens) - len(asked) > self._most_tokens(len(metres)):
                     return None
-                has_notes = has_notes or bool(IS_NOTE[token])
+                has_notes = has_notes or bool(self._vocabulary.is_note[token])
                 choices = allowed(token, decoder.scanner)
                 choices[[BAR, EOS]] &= has_notes
                 token = draw(decoder.log_probabilities(), choices, self._options, self._rng)
@@ -133,4 +140,4 @@ class Sampler:
 
     def _recall(self, tokens: Sequence[int], most: int) -> Decoder:
         """Start afresh on the last bars, framed as a training example is."""
-        return Decoder(self._network, self._captions, ending(np.array(tokens), most))
+        return Decoder(self._network, self._captions, ending(np.array(tokens), most, self._vocabulary))

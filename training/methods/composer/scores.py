@@ -22,7 +22,7 @@ from .inference import Composer, Piece
 from .measures import measure
 from .objective import token_losses
 from .spec import Spec
-from .vocabulary import IDS, IS_NOTE, SEP
+from .vocabulary import SEP
 from .windows import cut_out
 
 
@@ -53,17 +53,18 @@ class Measured(NamedTuple):
 class Evaluation:
     def __init__(self, spec: Spec, composer: Composer, shelf: Shelf, report: Report) -> None:
         self._spec, self._composer, self._shelf, self._report = spec, composer, shelf, report
+        self._vocabulary = shelf.vocabulary
 
     def run(self, corpus: Corpus) -> None:
         held = _held_out(corpus)
-        for one, stranger in zip(held, _strangers(held), strict=True):
+        for one, stranger in self._report.share(zip(held, _strangers(held), strict=True)):
             self._likelihood(one, stranger, by_source=len(corpus.validation) > 1)
 
         count = max(self._spec.samples.scored, self._spec.samples.count)
-        pieces = [self._compose(number, one) for number, one in enumerate(islice(cycle(held), count))]
+        pieces = self._report.map(lambda turn: self._compose(*turn), enumerate(islice(cycle(held), count)))
         pieces += [Measured(next(self._shelf.windows(one.piece)), one, one.id, "/held_out") for one in held[:count]]
         for piece in pieces:
-            for score, value in measure(piece.tokens, piece.held.caption).items():
+            for score, value in measure(piece.tokens, self._vocabulary, piece.held.caption).items():
                 self._add(score, value, piece)
         try:
             self._against_training(corpus.train, held, pieces)
@@ -75,7 +76,7 @@ class Evaluation:
     def _likelihood(self, one: Held, stranger: Held | None, by_source: bool) -> None:
         windows = list(self._shelf.windows(one.piece))
         nll = sum(losses.sum() for losses in self._losses(windows, one))
-        notes = _notes(windows)
+        notes = self._notes(windows)
         for score in ("nll_per_note", f"nll_per_note/{one.source}")[: 1 + by_source]:
             self._add_ratio(score, nll, notes, one)
         self._add_ratio("nll_per_token", nll, sum(len(window) - 1 for window in windows), one)
@@ -89,14 +90,16 @@ class Evaluation:
             starts = [example.tolist().index(SEP) for example in asked]
             nll = sum(losses[start:].sum() for losses, start in zip(self._losses(asked, one), starts, strict=True))
             answers = [example[start:] for example, start in zip(asked, starts, strict=True)]
-            self._add_ratio("infill_nll_per_note", nll, _notes(answers), one)
+            self._add_ratio("infill_nll_per_note", nll, self._notes(answers), one)
 
     def _losses(self, examples: Sequence[np.ndarray], captioned_as: Held) -> Iterator[np.ndarray]:
         """For each example, the NLL of each token after its first."""
         network, size = self._composer.network, self._spec.train.micro_batch_size
         caption = self._shelf.caption(captioned_as.piece)
         for start in range(0, len(examples), size):
-            batch = collate([[Passage(example, caption)] for example in examples[start : start + size]])
+            batch = collate(
+                [[Passage(example, caption)] for example in examples[start : start + size]], self._vocabulary
+            )
             inputs, targets = map_tensors(batch, lambda tensor: tensor.to(network.head.weight.device))
             yield from token_losses(network(inputs), targets).nll.to("cpu", torch.float64).numpy()
             self._report.pulse()
@@ -107,11 +110,13 @@ class Evaluation:
             example = {"path": next(iter(one.piece.entry.files.values())).uri, "caption": one.caption}
             output = {"notes": _note_table(piece), "tokens": piece.tokens, "midi": piece.score.dumps_midi()}
             self._report.add_output(example, output, name=f"piece-{number + 1}", file=f"piece-{number + 1}")
-        return Measured(np.array([IDS[token] for token in piece.tokens]), one, f"piece-{number + 1}", "")
+        return Measured(
+            np.array([self._vocabulary.ids[token] for token in piece.tokens]), one, f"piece-{number + 1}", ""
+        )
 
     def _against_training(self, splits: Sequence[Split], held: Sequence[Held], pieces: Sequence[Measured]) -> None:
         known = sorted((piece for split in splits for piece in split.examples), key=lambda p: seed_of("known", p.group))
-        bigram, copies = Bigram(), CopyFinder([piece.tokens for piece in pieces])
+        bigram, copies = Bigram(len(self._vocabulary)), CopyFinder([piece.tokens for piece in pieces], self._vocabulary)
         for example in known[: self._spec.samples.reference_files]:
             copies.search(self._shelf.tokens(example))
             for window in self._shelf.windows(example):
@@ -123,7 +128,10 @@ class Evaluation:
         for one in held:
             windows = list(self._shelf.windows(one.piece))
             nll = sum(table[window[:-1], window[1:]].sum() for window in windows)
-            self._add_ratio("bigram_nll_per_note", nll, _notes(windows), one)
+            self._add_ratio("bigram_nll_per_note", nll, self._notes(windows), one)
+
+    def _notes(self, examples: Sequence[np.ndarray]) -> int:
+        return sum(int(self._vocabulary.is_note[example].sum()) for example in examples)
 
     def _add(self, score: str, value: float, piece: Measured) -> None:
         self._report.add(score + piece.part, value, example=piece.example, file=piece.example)
@@ -167,10 +175,6 @@ def _note_table(piece: Piece) -> np.ndarray:  # -> [notes, (start, length, pitch
         for note in track.notes
     ]
     return np.array(sorted(rows), float).reshape(-1, 5)
-
-
-def _notes(examples: Sequence[np.ndarray]) -> int:
-    return sum(int(IS_NOTE[example].sum()) for example in examples)
 
 
 def _strangers(held: Sequence[Held]) -> Iterator[Held | None]:

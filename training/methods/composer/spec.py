@@ -15,9 +15,10 @@ from dalsegno.spec.run import Request, RunSpec, Score
 from dalsegno.spec.sections import Data, Optimizer, Samples
 
 MANIFEST_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+NUMERATORS = {4: range(1, 13), 8: range(1, 16), 16: range(1, 16)}  # of the metres, by denominator
+TEMPO_RANGE = (30, 480)
 # Sizes that the tokenizer and the model fix, stated here so that a spec can be checked without either.
-VOCABULARY_SIZE = 774
-BAR_STEPS = 180
+MARKERS, KEYS, PROGRAMS = 6, 128, 129  # the drums count as a program
 BAR_CYCLE = 16
 FRAMING = 9  # the most tokens that cutting a window out of its piece adds to it
 LEAST_MUSIC = 16  # tokens of the piece itself that a window must have room for
@@ -29,9 +30,9 @@ class Augment(Options):
     transpose: Annotated[int, Field(ge=0, le=6)] = 0
     """Move each example by up to this many semitones, up or down. Drums stay as they are."""
     velocity_jitter: Annotated[int, Field(ge=0, le=15)] = 0
-    """Move each note's velocity by up to this many of its 16 levels."""
+    """Move each note's velocity by up to this many of its levels (`model.vocabulary.velocities`)."""
     tempo_stretch: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """Speed each example up or down by a factor of up to 1 plus this. Tempos lie 4.4% apart."""
+    """Speed each example up or down by a factor of up to 1 plus this. By default, tempos lie 4.4% apart."""
     captioned: bool = False
     """Transpose and stretch examples that are shown with their caption, though it may name key or tempo."""
 
@@ -50,6 +51,40 @@ class MidiData(Data):
     max_examples: Count | None = None
     """Most training examples that are taken from each source. They are the same for every seed."""
     augment: Augment = Field(default_factory=Augment)
+
+
+class Tokens(Options):
+    steps_per_beat: Literal[4, 8, 12, 16, 24, 32, 48] = 12
+    """The grid of onsets, and of lengths under 4 beats. A beat is the metre's denominator; 12 holds triplets."""
+    longest_beats: Literal[8, 16, 32, 64] = 16
+    """Longer notes, and longer presses of the pedal, are cut to this."""
+    velocities: Annotated[int, Field(ge=1, le=127)] = 16
+    """Levels of loudness."""
+    tempos_per_octave: Annotated[int, Field(ge=1, le=64)] = 16
+    """Tempos from any one to its double, between 30 and 480 quarter notes a minute."""
+    pedal: Literal["ignore", "lengthen", "tokens"] = "ignore"
+    """The sustain pedal is left out, lengthens the notes that it holds, or has tokens of its own."""
+
+    @property
+    def bar_steps(self) -> int:
+        """In the longest bar."""
+        return max(map(max, NUMERATORS.values())) * self.steps_per_beat
+
+    @property
+    def lengths_per_beat(self) -> dict[tuple[int, int], int]:
+        """By range of lengths, in beats."""
+        ranges = {(0, 4): self.steps_per_beat, (4, 8): 4, (8, self.longest_beats): 2}
+        return {(low, high): count for (low, high), count in ranges.items() if low < high}
+
+    @property
+    def tempos(self) -> int:
+        return round(math.log2(TEMPO_RANGE[1] / TEMPO_RANGE[0])) * self.tempos_per_octave + 1
+
+    @property
+    def size(self) -> int:
+        lengths = sum((high - low) * count for (low, high), count in self.lengths_per_beat.items())
+        timing = sum(map(len, NUMERATORS.values())) + self.bar_steps + self.tempos
+        return MARKERS + timing + PROGRAMS * (1 + (self.pedal == "tokens")) + 2 * KEYS + self.velocities + lengths
 
 
 class Model(Options):
@@ -75,6 +110,8 @@ class Model(Options):
     """Attend to the caption in each block. Otherwise the encoded caption is a prefix of the sequence."""
     initial_gate: Annotated[float, Field(ge=0, le=3)] = 0.0
     """Where the cross-attention gates start. In a short run, start above 0 or the caption will not get through."""
+    vocabulary: Tokens = Field(default_factory=Tokens)
+    """What the tokens can tell apart. A model keeps its own for good."""
 
     @property
     def hidden(self) -> int:
@@ -249,7 +286,7 @@ class Spec(RunSpec):
             layers.append(attention(width, rotary=False))
         elif model.target == "text":
             length += model.caption_tokens
-        loose = rows * length * (3 * VOCABULARY_SIZE + 4 * width + length * self.data.packing)
+        loose = rows * length * (3 * model.vocabulary.size + 4 * width + length * self.data.packing)
         return Workload(weights, weights, [Blocks(model.layers, rows * length, width, layers)], loose=loose)
 
     def parameter_count(self) -> int | None:
@@ -258,5 +295,5 @@ class Spec(RunSpec):
     def _music_weights(self) -> int:
         model, width = self.model, self.model.width
         block = 4 * width * width + 3 * width * model.hidden + 2 * width
-        musical = (BAR_STEPS + BAR_CYCLE) * width + 2 if model.positions == "musical" else 0
-        return 2 * VOCABULARY_SIZE * width + musical + model.layers * block + width
+        musical = (model.vocabulary.bar_steps + BAR_CYCLE) * width + 2 if model.positions == "musical" else 0
+        return 2 * model.vocabulary.size * width + musical + model.layers * block + width

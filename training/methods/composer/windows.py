@@ -8,7 +8,9 @@ from itertools import chain, pairwise
 import numpy as np
 
 from .spec import FRAMING
-from .vocabulary import BAR, BOS, DOWNBEAT, EOS, IS_NOTE, KINDS, MASK, SEP, Kind, places
+from .vocabulary import BAR, BOS, EOS, MASK, SEP, Kind, Vocabulary
+
+_EVENTS = (Kind.PROGRAM, Kind.PEDAL)  # what a note and a press of the pedal begin with
 
 
 def cut_points(bars: np.ndarray, length: int, room: int) -> np.ndarray:
@@ -35,36 +37,36 @@ def random_crop(points: np.ndarray, room: int, rng: np.random.Generator) -> tupl
     return start, min(start + room, int(points[-1]))
 
 
-def excerpt(piece: np.ndarray, start: int, stop: int) -> np.ndarray:
+def excerpt(piece: np.ndarray, start: int, stop: int, vocabulary: Vocabulary) -> np.ndarray:
     """`piece[start:stop]` as an example, never cutting a note in two.
 
     It ends with the token that comes next, or EOS. Otherwise no window's last bar would be seen to end.
     """
-    start, stop = _event_at(piece, start), _event_at(piece, stop)
+    start, stop = _event_at(piece, start, vocabulary), _event_at(piece, stop, vocabulary)
     body = piece[start:stop].tolist()
     if body[0] == BAR:
-        metre, body = _latest(piece, start + 2, Kind.TIMESIG), body[2:]
+        metre, body = _latest(piece, start + 2, Kind.TIMESIG, vocabulary), body[2:]
     else:
-        metre = _latest(piece, start, Kind.TIMESIG)
-        if KINDS[body[0]] == Kind.PROGRAM:
-            body.insert(0, _latest(piece, start, Kind.POSITION))
-    if body[:1] == [DOWNBEAT]:
+        metre = _latest(piece, start, Kind.TIMESIG, vocabulary)
+        if vocabulary.kinds[body[0]] in _EVENTS:
+            body.insert(0, _latest(piece, start, Kind.POSITION, vocabulary))
+    if body[:1] == [vocabulary.downbeat]:
         del body[0]
-    if not body or KINDS[body[0]] != Kind.TEMPO:
-        body.insert(0, _latest(piece, start, Kind.TEMPO))
-    return np.array([BOS, BAR, metre, DOWNBEAT, *body, piece[stop] if stop < len(piece) else EOS], np.int64)
+    if not body or vocabulary.kinds[body[0]] != Kind.TEMPO:
+        body.insert(0, _latest(piece, start, Kind.TEMPO, vocabulary))
+    return np.array([BOS, BAR, metre, vocabulary.downbeat, *body, piece[stop] if stop < len(piece) else EOS], np.int64)
 
 
-def ending(piece: np.ndarray, most: int) -> list[int]:
+def ending(piece: np.ndarray, most: int, vocabulary: Vocabulary) -> list[int]:
     """An example of at most `most` tokens that stops where `piece` does. It starts at a bar line if one is near."""
     earliest = max(0, len(piece) - most + FRAMING)
-    bars = earliest + places(piece[earliest : (earliest + len(piece)) // 2 + 1], Kind.BAR)
-    return excerpt(piece, bars[0] if len(bars) else earliest, len(piece))[:-1].tolist()
+    bars = earliest + vocabulary.places(piece[earliest : (earliest + len(piece)) // 2 + 1], Kind.BAR)
+    return excerpt(piece, bars[0] if len(bars) else earliest, len(piece), vocabulary)[:-1].tolist()
 
 
-def without_leading_silence(piece: np.ndarray) -> np.ndarray:
-    first_bar = places(piece[: IS_NOTE[piece].argmax()], Kind.BAR)[-1]
-    return excerpt(piece, first_bar, len(piece))[1:-1].astype(piece.dtype)
+def without_leading_silence(piece: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    first_bar = vocabulary.places(piece[: vocabulary.is_note[piece].argmax()], Kind.BAR)[-1]
+    return excerpt(piece, first_bar, len(piece), vocabulary)[1:-1].astype(piece.dtype)
 
 
 def whole_bars(example: np.ndarray) -> list[list[int]]:
@@ -102,11 +104,11 @@ def around(gap: range, sizes: np.ndarray, room: int) -> range:
             return range(start, stop)
 
 
-def _event_at(piece: np.ndarray, index: int) -> int:
-    while index < len(piece) and KINDS[piece[index]] not in (Kind.BAR, Kind.POSITION, Kind.PROGRAM):
+def _event_at(piece: np.ndarray, index: int, vocabulary: Vocabulary) -> int:
+    while index < len(piece) and vocabulary.kinds[piece[index]] not in (Kind.BAR, Kind.POSITION, *_EVENTS):
         index -= 1
     return index
 
 
-def _latest(piece: np.ndarray, before: int, kind: Kind) -> int:
-    return int(piece[places(piece[:before], kind)[-1]])
+def _latest(piece: np.ndarray, before: int, kind: Kind, vocabulary: Vocabulary) -> int:
+    return int(piece[vocabulary.places(piece[:before], kind)[-1]])

@@ -12,8 +12,10 @@ from dalsegno.training.methods.composer.inference import Composer
 from dalsegno.training.methods.composer.midi import to_score
 from dalsegno.training.methods.composer.sampling import draw
 from dalsegno.training.methods.composer.spec import Generation
-from dalsegno.training.methods.composer.vocabulary import BAR, EOS, Kind, ids_of
-from support.midi import composer_spec, note, read_onsets, spell, tune, untrained_network, write_midi
+from dalsegno.training.methods.composer.vocabulary import BAR, EOS, Kind
+from support.midi import composer_spec, note, read_onsets, spell, tune, untrained_network, vocabulary, write_midi
+
+USUAL = vocabulary()
 
 
 def composer(target="unconditional", *, favours=None, text=None, **sections):
@@ -43,7 +45,7 @@ def test_every_sample_opens_in_another_reader_with_all_its_notes(tmp_path, seed)
 
 
 def test_drums_are_sampled_as_drums():
-    tokens = composer(favours={ids_of(Kind.PROGRAM)[-1]: 20.0}).compose(max_tokens=40).tokens
+    tokens = composer(favours={USUAL.ids_of(Kind.PROGRAM)[-1]: 20.0}).compose(max_tokens=40).tokens
     assert {token.partition("_")[0] for token in tokens if token.startswith("Pitch")} == {"PitchDrum"}
 
 
@@ -143,7 +145,9 @@ def test_what_cannot_be_done_is_refused_with_the_reason(tmp_path, ask, message):
 
 
 def test_the_synthesiser_plays_a_note_at_its_time_and_pitch():
-    sound = rendering.synthesise(to_score(spell(f"Bar TimeSig_4/4 Position_0 Tempo_60.0 Position_12 {note(69)}")))
+    sound = rendering.synthesise(
+        to_score(spell(f"Bar TimeSig_4/4 Position_0 Tempo_60.0 Position_12 {note(69)}"), USUAL)
+    )
     assert not sound[: rendering.RATE].any()
     assert np.abs(np.fft.rfft(sound[rendering.RATE : 2 * rendering.RATE])).argmax() == 440
 

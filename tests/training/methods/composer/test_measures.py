@@ -5,7 +5,9 @@ import pytest
 
 from dalsegno.training.methods.composer.baselines import Bigram, CopyFinder
 from dalsegno.training.methods.composer.measures import Key, measure, named_key, named_tempo
-from support.midi import note, spell
+from support.midi import note, spell, vocabulary
+
+USUAL = vocabulary()
 
 OPENING = "Bar TimeSig_4/4 Position_0 Tempo_120.0"
 
@@ -19,7 +21,7 @@ def test_the_measures_of_a_two_bar_piece():
     # C and E together for a beat, then C sharp; in the second bar a C, and a drum half a beat after the third beat.
     first = f"{OPENING} {note(60)} {note(64)} Position_12 {note(61)}"
     second = f"Bar TimeSig_4/4 Position_0 {note(72)} Position_30 {note(42, program=-1)}"
-    assert measure(spell(f"{first} {second}")) == pytest.approx(
+    assert measure(spell(f"{first} {second}"), USUAL) == pytest.approx(
         {
             "pitch_class_entropy": 1.5,
             "scale_consistency": 3 / 4,
@@ -31,7 +33,7 @@ def test_the_measures_of_a_two_bar_piece():
 
 
 def test_drums_alone_have_a_rhythm_and_no_scale_or_key():
-    assert measure(melody(36, 38, program=-1), "in C major") == {
+    assert measure(melody(36, 38, program=-1), USUAL, "in C major") == {
         "empty_beat_rate": 0,
         "groove_consistency": 1,
         "key_match": False,
@@ -43,7 +45,7 @@ def test_drums_alone_have_a_rhythm_and_no_scale_or_key():
     [("A fast jig in D minor", (1, 1)), ("in F major at 125 bpm", (0, 1)), ("D major, Adagio", (0, 0))],
 )
 def test_key_and_tempo_are_held_against_the_caption(caption, matches):
-    values = measure(melody(62, 65, 69, 62, 64, 65, 67, 69, 70, 62), caption)
+    values = measure(melody(62, 65, 69, 62, 64, 65, 67, 69, 70, 62), USUAL, caption)
     assert (values["key_match"], values["tempo_match"]) == matches
 
 
@@ -68,14 +70,14 @@ def test_a_tempo_in_figures_goes_before_one_in_words():
 
 
 def test_the_longest_copy_is_found_whatever_its_instrument_but_never_across_two_files():
-    finder = CopyFinder([melody(60, 61, 62, 63, 64, 65), melody(90, 91)])
+    finder = CopyFinder([melody(60, 61, 62, 63, 64, 65), melody(90, 91)], USUAL)
     for known in (melody(50, 60, 61), melody(62, 63, 64, 70, program=40), melody(65)):
         finder.search(known)
     assert finder.longest == [3, 0]
 
 
 def test_the_bigram_model_is_a_distribution_that_follows_its_counts():
-    bigram = Bigram()
+    bigram = Bigram(len(USUAL))
     bigram.count(np.array([1, 2, 1, 2, 1, 3]))
     odds = np.exp(-bigram.nll())
     assert odds.sum(1) == pytest.approx(1)

@@ -14,8 +14,10 @@ from dalsegno.training.methods.composer.midi import read_midi
 from dalsegno.training.methods.composer.objective import token_losses
 from dalsegno.training.methods.composer.positions import TICK
 from dalsegno.training.methods.composer.sampling import Decoder
-from dalsegno.training.methods.composer.vocabulary import MASK, NAMES, PAD, SEP
-from support.midi import composer_spec, tune, untrained_network, write_midi
+from dalsegno.training.methods.composer.vocabulary import MASK, PAD, SEP
+from support.midi import composer_spec, tune, untrained_network, vocabulary, write_midi
+
+USUAL = vocabulary()
 
 VARIANTS = {
     "musical": {},
@@ -35,15 +37,15 @@ def passages(network, tmp_path):
     """Of unequal lengths, with captions of unequal lengths if the network reads them. The last has a gap."""
     rng, made = np.random.default_rng(0), []
     for bars, words, metre in ((2, 5, 4), (1, 1, 6), (3, 3, 3)):
-        piece = read_midi(write_midi(tmp_path / "a.mid", tune(bars, bars), metres=[(0, metre, 4)]))
+        piece = read_midi(write_midi(tmp_path / "a.mid", tune(bars, bars), metres=[(0, metre, 4)]), USUAL)
         caption = None if network.text is None else rng.normal(size=(words, 8)).astype(np.float16)
-        made.append(Passage(windows.excerpt(piece, 0, len(piece)), caption))
+        made.append(Passage(windows.excerpt(piece, 0, len(piece), USUAL), caption))
     return [*made[:2], made[2]._replace(tokens=windows.cut_out(made[2].tokens, 2, rng))]
 
 
 def loss_and_gradient(network, rows):
     network.zero_grad()
-    inputs, targets = collate(rows)
+    inputs, targets = collate(rows, USUAL)
     losses = token_losses(network(inputs), targets, 0.1).divergence
     losses.sum().backward()
     return losses[targets != PAD].detach(), torch.cat([p.grad.flatten() for p in network.parameters()])
@@ -59,7 +61,7 @@ def test_packed_and_unpacked_losses_and_gradients_agree(network, passages):
 
 def test_cached_and_full_decoding_agree(network, passages):
     tokens, caption = passages[2]
-    full = network(collate([[passages[2]]]).inputs)[0].detach().log_softmax(-1)
+    full = network(collate([[passages[2]]], USUAL).inputs)[0].detach().log_softmax(-1)
     decoder, stepped = Decoder(network, [caption], tokens[:7].tolist()), []
     for token in tokens[7:].tolist():
         stepped.append(decoder.log_probabilities()[0])
@@ -69,12 +71,12 @@ def test_cached_and_full_decoding_agree(network, passages):
 
 def test_changing_a_later_token_changes_no_earlier_output_or_position(network, passages):
     tokens, caption = passages[2]
-    before = collate([[passages[0], passages[2]]]).inputs
+    before = collate([[passages[0], passages[2]]], USUAL).inputs
     logits, rng = network(before), np.random.default_rng(0)
     for place in range(1, len(tokens) - 1):
         changed = tokens.copy()
-        changed[place] = rng.choice([token for token in range(1, len(NAMES)) if token != tokens[place]])
-        after = collate([[passages[0], Passage(changed, caption)]]).inputs
+        changed[place] = rng.choice([token for token in range(1, len(USUAL.names)) if token != tokens[place]])
+        after = collate([[passages[0], Passage(changed, caption)]], USUAL).inputs
         outputs, column = network(after), len(passages[0].tokens) - 1 + place
         assert torch.equal(after.positions[:, :column], before.positions[:, :column])
         assert torch.equal(outputs[:, :column], logits[:, :column])
@@ -82,7 +84,7 @@ def test_changing_a_later_token_changes_no_earlier_output_or_position(network, p
 
 
 def test_only_a_musical_network_heeds_the_beat(network, passages):
-    inputs = collate([[passages[0]]]).inputs
+    inputs = collate([[passages[0]]], USUAL).inputs
     stretched = inputs.positions.clone()
     stretched[..., TICK] *= 2
     is_deaf = torch.equal(network(inputs), network(inputs._replace(positions=stretched)))
@@ -94,12 +96,14 @@ def test_only_a_musical_network_heeds_the_beat(network, passages):
 )
 def test_the_caption_gets_through_unless_the_gate_is_shut(model, is_heard):
     network, rng = untrained_network(8, **model), np.random.default_rng(0)
-    one, other = (network(collate([[Passage(np.arange(1, 9), rng.normal(size=(3, 8)))]]).inputs) for _ in range(2))
+    one, other = (
+        network(collate([[Passage(np.arange(1, 9), rng.normal(size=(3, 8)))]], USUAL).inputs) for _ in range(2)
+    )
     assert torch.equal(one, other) != is_heard
 
 
 def test_there_is_no_loss_across_a_join_or_on_the_marks_of_a_gap():
-    batch = collate([[Passage(np.array([1, 10, 11])), Passage(np.array([1, 12, MASK, SEP, 13, 2]))]])
+    batch = collate([[Passage(np.array([1, 10, 11])), Passage(np.array([1, 12, MASK, SEP, 13, 2]))]], USUAL)
     assert batch.inputs.tokens.tolist() == [[1, 10, 1, 12, MASK, SEP, 13]]
     assert batch.targets.tolist() == [[10, 11, 12, PAD, PAD, 13, 2]]
 

@@ -17,12 +17,14 @@ from dalsegno.training.checkpoints.folders import INDEX
 from dalsegno.training.checkpoints.inference import open_model
 from dalsegno.training.data.corpus import Corpus
 from dalsegno.training.data.datasets import Slot
-from dalsegno.training.methods.composer.vocabulary import IS_NOTE, PAD, SEP
+from dalsegno.training.methods.composer.vocabulary import PAD, SEP
 from dalsegno.training.parallel.building import build_empty
 from support.data_jobs import open_feed
-from support.midi import read_onsets, tune, write_midi
+from support.midi import read_onsets, tune, vocabulary, write_midi
 from support.needs import missing
 from support.training import train
+
+USUAL = vocabulary()
 
 BRIEF = {
     "method": "composer",
@@ -108,7 +110,7 @@ def test_packing_shows_each_note_once_in_fewer_batches_and_never_in_validation(f
     plain, packed = (run_on(folder, tmp_path / str(on), sizes, packing=on) for on in (False, True))
     notes = sum(4 * (1 + int(example.id[0])) for example in corpus_of(packed).train[0].examples)
     for run in (plain, packed):
-        assert sum(IS_NOTE[batch.targets.numpy()].sum() for batch in epoch(run)) == notes
+        assert sum(USUAL.is_note[batch.targets.numpy()].sum() for batch in epoch(run)) == notes
     assert len(epoch(packed)) < 0.7 * len(epoch(plain))
     assert max(batch.targets.shape[1] for batch in epoch(packed)) <= 128
     assert max(batch.targets.shape[1] for batch in epoch(plain)) <= 64
