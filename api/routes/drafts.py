@@ -28,11 +28,13 @@ def get_draft(service: TheService, run_id: str) -> schemas.Draft:
 def check_paths(
     service: TheService, who: Member, may_run_code: MayRunCode, body: schemas.NewPathCheck
 ) -> schemas.PathCheck:
-    """Ask a worker whether it finds a spec's paths. Code or a secret that is missing is a 422."""
+    """Ask a worker whether it finds a spec's paths. Missing code, entry files or secrets are a 422."""
     submissions.refuse_if_large(submissions.size_of(body.spec), "spec")
     spec = RemoteData(service, who, may_run_code).check_spec(body.spec).resolved.spec
-    with service.deciding() as session:
+    with service.database.reading() as session:
         uploads.require_present(session, spec)
+    drafts.require_entries(service.store, spec)
+    with service.deciding() as session:
         return path_checks.shown(session, path_checks.ask(session, jobs.paths_to_check("run", spec)))
 
 

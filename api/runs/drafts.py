@@ -1,17 +1,23 @@
-"""From an earlier run to the spec of a new one."""
+"""Specs that are still being written: how one follows from an earlier run, and whether its code has its files."""
 
 from __future__ import annotations
 
 from sqlalchemy.orm import Session
 
 from dalsegno.documents import merge
+from dalsegno.errors import Problem, SpecError, suggest
 from dalsegno.schemas import Draft
+from dalsegno.spec import RunSpec, script
 from dalsegno.storage.locations import is_absolute
+from dalsegno.storage.store import Store
 
 from ..checkpoints import checkpoints, finals
+from ..code import contents
 from ..db.tables import Job
 from ..errors import NotFound
 from . import checks, forecasts
+
+MOST_SUGGESTED = 20
 
 
 def of_run(session: Session, run: Job) -> Draft:
@@ -29,6 +35,20 @@ def of_run(session: Session, run: Job) -> Draft:
         spec = merge(spec, {"evaluation": {"baseline": None}})
         warnings.append(f"evaluation.baseline: {ref} is no longer stored; name another, or nothing is compared")
     return Draft(spec=spec, warnings=warnings)
+
+
+def require_entries(store: Store, spec: RunSpec) -> None:
+    """The files that a script's spec names. A module may come with a package, which only a worker can tell."""
+    if not isinstance(spec, script.Spec):
+        return
+    for field, entry, code in (
+        ("script.entry", spec.script.entry, spec.code),
+        ("evaluation.entry", spec.evaluation.entry, spec.evaluation.code or spec.code),
+    ):
+        if entry and code and entry.endswith(".py") and entry not in (files := contents.files(store, code)):
+            shortest = sorted((path for path in files if path.endswith(".py")), key=len)[:MOST_SUGGESTED]
+            advice = suggest(entry, shortest) if shortest else "it holds no Python file"
+            raise SpecError(Problem(field, f"the code has no file '{entry}'; {advice}"))
 
 
 def _is_gone(session: Session, ref: str | None) -> bool:

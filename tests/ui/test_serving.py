@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from fastapi.testclient import TestClient
@@ -70,6 +71,13 @@ def test_plotly_comes_compressed_and_cacheable(stranger):
 
 def test_the_dashboard_is_no_part_of_the_openapi_document(api):
     assert [path for path in api.app.openapi()["paths"] if path == "/" or path.startswith("/ui")] == []
+
+
+def test_no_browser_test_fills_a_field_without_pressing_keys():
+    """Playwright's `fill` sets the value directly, so it passes on a field that takes no key press."""
+    tests = [path for path in Path(__file__).parent.glob("*.py") if path != Path(__file__)]
+    assert tests
+    assert [path.name for path in tests if ".fill(" in path.read_text()] == [], "use support.browser.type_into"
 
 
 @pytest.mark.slow

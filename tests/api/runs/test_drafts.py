@@ -3,9 +3,11 @@ from datetime import timedelta
 import pytest
 
 from dalsegno.api.db.tables import PathCheck
+from dalsegno.code.packing import pack
 from dalsegno.documents import merge
 from dalsegno.wire.protocol import CHECK_TASK
 from support.nodes import SPEC, PretendNode
+from support.packages import write
 
 
 def ask(api, *layers, status=201, **options):
@@ -38,12 +40,21 @@ def test_an_unanswered_check_is_given_up_and_then_forgotten(api, node):
     api.get(f"/path-checks/{check}", 404)
 
 
-def test_no_worker_is_asked_about_what_could_not_be_submitted(api, node):
+def test_no_worker_is_asked_about_what_could_not_run(api, node, tmp_path):
     assert ask(api, {"data": {"train": "/elsewhere"}}, status=422)["errors"][0]["field"].startswith("data.train")
-    script = {"method": "script", "code": f"sha256:{'0' * 64}", "script": {"entry": "a.py"}}
-    coder = api.headers_of("coder", run_code=True)
-    assert "no code" in api.call("POST", "/path-checks", 422, json={"spec": script}, headers=coder)["detail"]
-    assert sent(api) == []
+    code = pack(write(tmp_path / "code", {"train.py": "pass"}))
+    api.http.headers |= api.headers_of("coder", run_code=True)
+
+    def check(entry, status):
+        spec = {"method": "script", "code": code.digest, "script": {"entry": entry}}
+        return api.call("POST", "/path-checks", status, json={"spec": spec}).get("detail")
+
+    assert "no code" in check("train.py", 422)
+    api.call("PUT", f"/code/{code.digest}", content=code.content)
+    assert "did you mean 'train.py'" in check("trian.py", 422)
+    assert check("train.py", 201) is check("installed.module", 201) is None
+    with api.service.database.reading() as session:
+        assert session.query(PathCheck).count() == 2
 
 
 def test_a_run_that_no_node_could_hold_is_warned_of(api):

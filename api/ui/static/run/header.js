@@ -82,7 +82,7 @@ function loss(latest, isScript) {
 
 function score(run, isScored) {
   const label = isScored || !run.primary.includes("/") ? run.primary : "Score";
-  return stat(label, number(run.scores[run.primary]), isScored ? `score at step ${whole(run.scored_step ?? 0)}` : "not evaluated yet");
+  return stat(label, number(run.scores[run.primary]), isScored ? `score at step ${whole(run.scored_step)}` : "not evaluated yet");
 }
 
 function controls(context) {
