@@ -44,7 +44,7 @@ export function codeDifferenceTab(page, draw) {
     const row = ([name, versions]) => h("tr", h("th", h("code", name)), versions.map((version, index) => h("td.wrap", h("code", { class: index === 1 && "differs" }, version ?? NONE))));
     const head = h("thead", h("tr", h("th", "Package"), entries.map(({ run, color }) => h("th", swatch(color), run.name))));
     const rows = Object.entries(changed).map(row);
-    return card(rows.length ? `${counted(rows.length, "package")} ${rows.length === 1 ? "differs" : "differ"}` : "No package differs", h("p.muted", scope), rows.length > 0 && h("div.scroll", h("table", head, h("tbody", rows))));
+    return card(rows.length ? `${counted(rows.length, "package")} ${rows.length === 1 ? "differs" : "differ"}` : "No package differs", h("p.muted", scope, entries.some(({ run }) => run.spec.code && !run.attempts.length) && " A run that has not started may not have its requirements resolved yet."), rows.length > 0 && h("div.scroll", h("table", head, h("tbody", rows))));
   }
 
   function files({ files: changed, cards }, [from, to]) {

@@ -24,7 +24,7 @@ export function verdict(evaluation) {
   const { state, reason, checks, warnings, baseline_id: baseline } = evaluation;
   const details = state === "failed" ? failure(evaluation) : state === "succeeded" ? checks.map(checkLine) : h("span.muted", reason);
   const against = baseline && h("span.muted", "against ", h("code", baseline));
-  return h("div.verdicts", h("div.line", verdictBadge(evaluation), against), details, warnings.map((warning) => h("div.callout.warn", warning)));
+  return h("div.grounds", h("div.line", verdictBadge(evaluation), against), details, warnings.map((warning) => h("div.callout.warn", warning)));
 }
 
 /** What allowed a move. Only a pass is ever recorded with one. */

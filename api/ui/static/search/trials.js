@@ -1,6 +1,7 @@
 // The table of a search's trials.
 
 import { param, setParams } from "../address.js";
+import { toJson } from "../api.js";
 import { h } from "../dom.js";
 import { NONE, number, whole } from "../format.js";
 import { badge, empty, progress, stepOf } from "../widgets.js";
@@ -37,10 +38,10 @@ export function trialTable(search, trials, axes, redraw) {
     return h(
       "tr",
       { key: trial.number, "data-trial": trial.number, class: trial.rank === 1 && "leading" },
-      h("td.num", trial.rank ?? h("span.muted", NONE)),
+      h("td.num", { "data-label": "Rank" }, trial.rank ?? h("span.muted", NONE)),
       h("td", h("div.line", h("i.swatch.trial", { class: trial.look }), trialLink(trial))),
-      h("td.num", value(trial)),
-      fields.map((field) => h("td.num", { title: JSON.stringify(trial.params[field.name], (_, one) => (typeof one === "bigint" ? String(one) : one)) }, h("code", brief(trial.params[field.name])))),
+      h("td.num", { "data-label": search.plan.metric }, value(trial)),
+      fields.map((field) => h("td.num", { "data-label": field.label, title: toJson(trial.params[field.name]) }, h("code", brief(trial.params[field.name])))),
       h("td.progress", stepOf(trial), progress(trial)),
       h("td", trialBadge(trial)),
       h("td.wrap.grow.muted", why),
@@ -50,7 +51,7 @@ export function trialTable(search, trials, axes, redraw) {
   const shown = param("all") ? ordered : ordered.slice(0, FIRST_ROWS);
   const head = [heading("Rank", "rank", "num"), heading("Trial", "trial"), h("th.num", search.plan.metric), fields.map((field) => heading(field.label, field.name, "num")), h("th", "Steps"), h("th", "State"), h("td")];
   return [
-    h("div.scroll", h("table.trials", h("thead", h("tr", head)), h("tbody", shown.map(row)))),
+    h("div.scroll.stacked", h("table.trials", h("thead", h("tr", head)), h("tbody", shown.map(row)))),
     shown.length < ordered.length && h("div.toolbar.centred.more", h("button", { onclick: () => (setParams({ all: 1 }), redraw()) }, `Show all ${whole(ordered.length)}`)),
   ];
 }
