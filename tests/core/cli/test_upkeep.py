@@ -83,8 +83,14 @@ def test_doctor_does_not_fail_a_cluster_for_being_full(tmp_path, api, request):
     assert "untried    the nodes, since no ready node has a free device" in said
 
 
-def test_a_listening_test_is_made_closed_and_exported(api, command, tmp_path):
-    test_id, *_ = (made := command("listening", "create", *two_runs(PretendNode(api), 6))).split()
+@pytest.fixture
+def runs(api):
+    """Made before the API is served, whose own scheduling would take the pretend node's messages."""
+    return two_runs(PretendNode(api), 6)
+
+
+def test_a_listening_test_is_made_closed_and_exported(api, runs, command, tmp_path):
+    test_id, *_ = (made := command("listening", "create", *runs)).split()
     assert f"{PREFIX}/ui/listening/{test_id}" in made
     Listener(api, test_id, "listener").vote(lambda _: "b")
     assert "B's share is 100% (95% interval 52% to 100%; pairs: 6), so B is preferred" in command(
