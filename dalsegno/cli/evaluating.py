@@ -61,6 +61,9 @@ def evaluate(
         typer.Option(metavar="NAME=END", help="Whether an own score is best lowest or highest. Repeatable."),
     ] = None,
     project: Annotated[str | None, typer.Option(help="Whose quota and account it goes on. Default: the run's.")] = None,
+    processes: Annotated[
+        int | None, typer.Option(help="That share the work, each on a device. Default: as in the run's spec.")
+    ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the verdict as JUnit XML.")] = None,
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the verdict as Markdown.")] = None,
     promote: Annotated[str | None, typer.Option(metavar="ALIAS", help="Point this alias at it if it passes.")] = None,
@@ -89,6 +92,7 @@ def evaluate(
             entry=entry,
             scores=ends,
             project=project,
+            processes=processes,
         )
         if not wait:
             warn(evaluation.warnings)

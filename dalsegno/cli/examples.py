@@ -55,6 +55,7 @@ EXAMPLES: dict[str, list[str]] = {
     "evaluate": [
         "RUN:latest --baseline @production --promote production",
         "RUN:best --gate gate.yaml --junit gate.xml",
+        "RUN:best --scorer frechet_audio_distance=laion/larger_clap_general --processes 4",
         "RUN:best --code . --scorer scores:loudness --score loudness=highest --baseline @production",
         "RUN:final --baseline OTHER:final --no-wait",
     ],

@@ -67,6 +67,7 @@ def average_precision(truth, guess):
 
 
 DRAWS = {
+    "a mean": of_a_probe(lambda truth, guess: (truth - guess).mean()),
     "R²": of_a_probe(lambda truth, guess: 1 - np.square(truth - guess).mean() / truth.var()),
     "ROC-AUC": of_a_probe(roc_auc),
     "average precision": of_a_probe(average_precision),
