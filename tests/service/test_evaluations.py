@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -10,9 +11,12 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_missing_encoder_fails_at_once_and_two_processes_give_the_scores_of_one(embedded, starter, tmp_path):
-    cluster, (name, spec) = embedded.start(), next(iter(starter("audio_diffusion").items()))
+    name, spec = next(iter(starter("audio_diffusion").items()))
+    embedded.environment["DALSEGNO_DATA_ROOTS"] += f",{Path(spec['data']['train']).parent}"
+    cluster = embedded.start()
     brief = {"train": {"steps": 1, "validate_every": None, "micro_batch_size": 2}, "samples": {"scored": 6, "steps": 2}}
     spec = merge(conforming("audio_diffusion", name, spec), brief, {"data": {"max_validation_files": 3}})
+    spec["resources"] = {"processes_per_node": 1}
 
     def run_with(encoder):
         scorers = [{"score": "kernel_audio_distance", "encoder": encoder}]

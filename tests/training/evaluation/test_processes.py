@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
 BRIEF = {
     "train": {"steps": 1, "validate_every": None, "micro_batches": 1, "micro_batch_size": 2},
     "data": {"max_validation_files": 3},
+    "resources": {"processes_per_node": 1},
     "checkpoint": {"at_start": True},
     "samples": {"count": 2},
     "evaluation": {"when": "never"},
@@ -67,6 +68,6 @@ def error(example, output):
     two = {"evaluation": {"resources": {"processes_per_node": 2}}}
     assert contents(mine.train("two", two).out / "evaluation") == contents(mine.train("one").out / "evaluation")
     assert set((tmp_path / "ranks").read_text()) == {"0", "1"}
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(DalSegnoError, match=r"out of tune.*mine\.py"):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(DalSegnoError, match=r"mine\.py, line \d+: .*out of tune"):
         patch.setenv("FAULTY", "1")
         mine.train("two", two)
