@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 
@@ -21,7 +22,8 @@ BRIEF = {
 SMALL = {
     "composer": {"samples": {"scored": 3}},
     "audio_diffusion": {"samples": {"scored": 5, "steps": 2}},
-    "world_model": {"evaluation": {"windows": 3, "action_draws": 1}},
+    "tts": {"evaluation": {"utterances": 3}},
+    "world_model": {"evaluation": {"windows": 6, "action_draws": 1}},
 }
 MEDIA = {"audio_diffusion": ("audio", "whisper"), "tts": ("audio", "whisper"), "world_model": ("video", "vit")}
 
@@ -46,7 +48,7 @@ def test_each_method_scores_and_samples_the_same_in_two_processes(starter, encod
         jobs[tmp_path / "two" / method] = document, run.final, baseline
         evaluated = evaluate(alone := tmp_path / "one" / method, resolved(document), run.final, baseline)
         (alone / "checks.json").write_text(json.dumps([check.model_dump() for check in evaluated.checks]))
-        assert method not in MEDIA or all(evaluated.scores[score].low is not None for score in scores)
+        assert method not in MEDIA or all(math.isfinite(evaluated.scores[score].value) for score in scores)
     on_ranks(2, evaluate_each, jobs)
     one, two = contents(tmp_path / "one"), contents(tmp_path / "two")
     assert [name for name in one | two if one.get(name) != two.get(name)] == []
