@@ -88,7 +88,8 @@ def gate_problems(
 
 def empty_keys(section: Any) -> Iterator[Problem]:
     """Warnings for the nulls that a valid `evaluation` section may hold, unless it was read back from a stored spec."""
-    if not isinstance(section, dict) or section.keys() >= {"when", "weights", "resources"}:
+    stored = {"when", "weights", "resources"}, {"when", "entry", "code", "scores", "resources"}  # or a script's
+    if not isinstance(section, dict) or any(section.keys() >= keys for keys in stored):
         return
     outcomes = {"baseline": "nothing is compared", "data": "the run's validation data is used"}
     for key, outcome in outcomes.items():

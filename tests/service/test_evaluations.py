@@ -30,6 +30,6 @@ def test_a_missing_encoder_fails_at_once_and_two_processes_give_the_scores_of_on
     words = f"{run.id}:latest", "--scorer", f"kernel_audio_distance={ears}", "--processes", "2", "--json"
     shared = json.loads(cluster.command("evaluate", *words).stdout)
     [alone] = (one for one in cluster.client.evaluations(run.id) if one.id != shared["id"])
-    assert (alone.state, shared["resources"]["processes_per_node"]) == ("succeeded", 2)
+    assert (alone.state, shared["attempts"][-1]["processes_per_node"]) == ("succeeded", 2)
     assert shared["scores"] == alone.model_dump(mode="json")["scores"]
     assert shared["scores"]["kernel_audio_distance"]["low"] is not None

@@ -32,8 +32,8 @@ def test_runs_with_other_encoders_share_no_answer(api, node):
 def test_a_member_with_no_right_to_run_code_may_ask_for_a_built_in_scorer_in_two_processes(api, node, checkpoint):
     member, body = api.headers_of("plain", run_code=False), {"checkpoint": checkpoint, "scorers": [FAD], "processes": 2}
     evaluation = api.call("POST", "/evaluations", 201, json=body, headers=member)
-    assert evaluation["resources"]["processes_per_node"] == 2
     assert node.send(f"checks/{evaluation['id']}/claim")["encoders"][0][1] == "lab/ears"
+    assert len(node.work().launches[f"{evaluation['id']}-1"]["devices"]) == 2
     api.call("POST", "/evaluations", 403, json=body | {"scorers": [FAD, "a:b"]}, headers=member)
     for changes, field, words in (
         ({"scorers": [FAD | {"encoder": "/models/ears"}]}, "scorers.0.encoder", "outside the data roots"),

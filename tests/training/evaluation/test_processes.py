@@ -70,6 +70,9 @@ def error(example, output):
     two = {"evaluation": {"resources": {"processes_per_node": 2}}}
     assert contents(mine.train("two", two).out / "evaluation") == contents(mine.train("one").out / "evaluation")
     assert set((tmp_path / "ranks").read_text()) == {"0", "1"}
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(DalSegnoError, match=r"mine\.py, line \d+: .*out of tune"):
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        pytest.raises(DalSegnoError, match=r"mine\.py, line \d+: .*out of tune"),
+    ):
         patch.setenv("FAULTY", "1")
         mine.train("two", two)
