@@ -130,7 +130,7 @@ class Ema(Options):
     """Update this often; the decay is compounded to match."""
     warmup: bool = True
     """Hold the decay under (1 + step) / (10 + step), so that the initial weights are soon forgotten."""
-    warmup_steps: Natural = 0
+    warmup_steps: Natural = Field(0, exclude_if=lambda value: not value)  # so that older versions can read its EMAs
     """The average is a copy of the weights for this many steps. It begins then, and `warmup` counts from there."""
 
 

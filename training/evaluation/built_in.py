@@ -17,6 +17,8 @@ from .distances import KernelDistance, Labelled, cubic_kernel, frechet_distance,
 from .jackknife import Statistic, groups_of, pseudo_values
 from .observations import Observation
 
+REAL_SIDE = {"audio": ("audio", "recording"), "video": ("frames", "recording"), "text_audio": ("text",)}
+
 
 class Embedded(NamedTuple):
     example: str
@@ -33,7 +35,7 @@ class Embedder:
         self._encoder = kind(scorer.encoder_at(number), device)
 
     def embed(self, added: tuple[str, str, Any, Any]) -> Embedded | None:
-        """Of what `add_output` was given. None for an example with no text to agree with."""
+        """Of what `add_output` was given. None for an example with no recording or text to judge it by."""
         self._pulse()
         name, file, example, output = added
         encoder, seconds = self._encoder, self._scorer.window_seconds
@@ -41,6 +43,8 @@ class Embedder:
             _Values(one, f"{self._field}: the {what} for {name}")
             for one, what in ((example, "example"), (output, "output"))
         )
+        if isinstance(example, Mapping) and not example.keys() & REAL_SIDE[self._scorer.about.use]:
+            return None
         if isinstance(encoder, PictureEncoder):
             videos = [made.frames("frames"), given.frames("recording", "frames")]
             videos += [given.frames("frames")] if given.has("recording", "frames") else []

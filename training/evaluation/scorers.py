@@ -19,7 +19,7 @@ from dalsegno.spec.registry import import_own
 from dalsegno.spec.scorers import built_in, functions
 from dalsegno.wire.journal import Assignment
 
-from .built_in import Embedded, Embedder, observations
+from .built_in import REAL_SIDE, Embedded, Embedder, observations
 from .jackknife import pseudo_values
 from .observations import Observation
 from .other_process import Pulse, call_under
@@ -42,7 +42,8 @@ def score_outputs(
             if embedded[name]:
                 found[name] = observations(scorer.score, embedded[name], pulse)
             else:
-                print(f"{name} is left out, since no example has a text", flush=True)
+                keys = " or ".join(map(repr, REAL_SIDE[scorer.about.use]))
+                print(f"{name} is left out, since no example has {keys}", flush=True)
             if recoded := [one._replace(made=one.recoded) for one in embedded[name] if one.recoded is not None]:
                 found[f"{name}/codec"] = observations(scorer.score, recoded, pulse)
         found |= _by_functions(spec, outputs, assignment, pulse)

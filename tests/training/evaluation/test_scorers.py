@@ -117,6 +117,7 @@ def test_the_real_side_is_the_recording_where_there_is_one(encoder):
     found = embed(example, {"audio": recorded, "sample_rate": 8000})
     np.testing.assert_array_equal(found.real, found.made)
     np.testing.assert_array_equal(found.recoded, embed(example, example).made)
+    assert embed({"text": "it has only words"}, example) is None
 
     embed, (recorded, decoded) = embedding(encoder("videomae"), "kernel_video_distance"), rng.random((2, 3, 8, 8, 3))
     found = embed({"frames": decoded, "recording": recorded}, {"frames": recorded})
