@@ -7,7 +7,6 @@ import math
 import os
 import sys
 from itertools import islice
-from numbers import Integral
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -51,7 +50,7 @@ def _audio_path(path: str | Path) -> Path:
 
 def _as_file(voice: Any) -> IO[bytes]:
     """So that samples are checked, mixed and resampled just as a file's are."""
-    if not (isinstance(voice, tuple) and len(voice) > 1 and isinstance(voice[1], Integral) and voice[1] > 0):
+    if not (isinstance(voice, tuple) and len(voice) > 1 and isinstance(voice[1], int | np.integer) and voice[1] > 0):
         raise DalSegnoError("voice: give a file, or the samples with their rate in Hz: voice=(samples, 16000)")
     samples, file = np.asarray(voice[0]), io.BytesIO()
     if samples.dtype in (np.int16, np.int32):
