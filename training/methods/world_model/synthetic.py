@@ -12,7 +12,7 @@ from ...media.video import write_video
 from ...seeds import generator
 from .codecs import Pixels
 from .episodes import PIXEL_ENCODER
-from .layout import LATENT_SCALE
+from .layout import MAKERS_SCALE
 from .sources import EPISODE_IDS, LATENTS, METADATA
 
 SIDE, BLOCK, FRAMES = 16, 4, 24
@@ -45,7 +45,7 @@ def record(robot: Robot, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarr
 
 def write_folder(folder: Path, name: str, hz: float, episodes: list[tuple[np.ndarray, np.ndarray]]) -> None:
     frames, actions = (np.concatenate(part) for part in zip(*episodes, strict=True))
-    latents = Pixels(BLOCK).encode(frames).numpy() / LATENT_SCALE
+    latents = Pixels(BLOCK).encode(frames).numpy() / MAKERS_SCALE
     (folder / "actions").mkdir(parents=True)
     np.moveaxis(latents, -1, 1).astype("<f2").tofile(folder / LATENTS)
     actions.astype("<f4").tofile(folder / "actions" / "actions.bin")
