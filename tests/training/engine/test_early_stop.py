@@ -89,3 +89,9 @@ def test_what_goes_by_validations_is_refused_without_them(spec):
         resolved(spec, off)
     with pytest.raises(SpecError, match=r"checkpoint\.best_by: .* no val/loss; give a score, such as retrieval"):
         resolved(spec, off, {"train": {"early_stop": None}, "checkpoint": {"best_by": "val/loss"}})
+
+
+def test_a_presets_validation_metric_gives_way_to_the_primary_score():
+    spec = {"method": "tts", "preset": "small", "data": {"train": "/clips.jsonl"}}
+    on, off = resolved(spec), resolved(spec, {"train": {"validate_every": None}})
+    assert (on.checkpoint.best_by, off.checkpoint.best_by) == ("val/flow_loss", off.primary_score)
