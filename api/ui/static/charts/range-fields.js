@@ -1,12 +1,13 @@
 // The two ends of the charts' range, as fields. They are typed one after the other, so between the two the first may
-// lie past the second. What was typed then waits here, and the charts keep their range.
+// lie past the second; the charts then keep their range. What was typed stays as it is until a zoom of another kind.
 
 import { element, h, render } from "../dom.js";
 
 export class RangeFields {
   #element = element("span.inline.range", { title: "Or drag across a chart" });
   #shown;
-  #waiting;
+  #typed;
+  #isBackwards = false;
 
   constructor(zoom) {
     this.zoom = zoom;
@@ -16,26 +17,26 @@ export class RangeFields {
   show(axis, range, extent) {
     this.#shown = [axis, range, extent];
     const { label, noun, props, write } = axis.field;
-    const texts = this.#waiting ?? range?.map(write) ?? ["", ""];
+    const texts = this.#typed ?? range?.map(write) ?? ["", ""];
     const [first, last] = ["First", "Last"].map((end, index) => {
-      const about = { key: end, "aria-label": `${end} ${noun}`, "aria-invalid": Boolean(this.#waiting) && index === 1 };
+      const about = { key: end, "aria-label": `${end} ${noun}`, "aria-invalid": this.#isBackwards && index === 1 };
       return h("input", { ...props, ...about, value: texts[index], placeholder: write(extent[index]), onchange: () => this.#take() });
     });
-    render(this.#element, label, first, "to", last, this.#waiting && h("span.problem", { role: "status" }, "The end must come after the start."));
+    render(this.#element, label, first, "to", last, this.#isBackwards && h("span.problem", { role: "status" }, "The end must come after the start."));
     return this.#element;
   }
 
   forget() {
-    this.#waiting = null;
+    [this.#typed, this.#isBackwards] = [null, false];
   }
 
   #take() {
     const [axis, , extent] = this.#shown;
     const texts = [...this.#element.querySelectorAll("input")].map((input) => input.value);
     const [from, to] = texts.map((text, index) => (text ? axis.field.read(text) : extent[index]));
-    if (!texts.some(Boolean)) return this.zoom();
-    if (from < to) return this.zoom(from, to);
-    this.#waiting = texts;
+    const isBackwards = !(from < to);
+    if (!isBackwards) this.zoom(...(texts.some(Boolean) ? [from, to] : []));
+    [this.#typed, this.#isBackwards] = [texts, isBackwards];
     this.show(...this.#shown);
   }
 }
