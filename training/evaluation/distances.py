@@ -31,7 +31,7 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:  # both [v
 
 def _factor(vectors: np.ndarray) -> np.ndarray:  # -> [at most width, width]
     centred = (vectors - vectors.mean(0, np.float64)) / math.sqrt(len(vectors) - 1)
-    return np.linalg.qr(centred, mode="r") if len(centred) > centred.shape[1] else centred
+    return np.asarray(np.linalg.qr(centred, mode="r")) if len(centred) > centred.shape[1] else centred
 
 
 def gaussian_kernel(real: np.ndarray) -> Kernel:
