@@ -78,6 +78,7 @@ class Described(RunSpec):
     """Checks the shared options, keeps the others as they are, and answers from the descriptor."""
 
     model_config = ConfigDict(extra="allow")
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}
     scores: ClassVar[dict[str, Score]] = {}
     _descriptor: Descriptor = PrivateAttr(default_factory=Descriptor)
 

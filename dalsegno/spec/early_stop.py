@@ -53,8 +53,8 @@ def is_never_measured(metric: str | None, spec: RunSpec) -> bool:
 
 def _own_best_by(spec: RunSpec) -> str | None:
     """`checkpoint.best_by`, unless it is merely the preset's."""
-    best_by = spec.checkpoint.best_by
-    return None if best_by == spec.presets[spec.preset].get("checkpoint", {}).get("best_by") else best_by
+    best_by, preset = spec.checkpoint.best_by, spec.presets.get(spec.preset, {})  # the API knows none of users' code
+    return None if best_by == preset.get("checkpoint", {}).get("best_by") else best_by
 
 
 def ranked_by(spec: RunSpec) -> str:
