@@ -20,7 +20,7 @@ from .baselines import Comparison
 from .evaluator import Evaluator
 from .fingerprints import fingerprint_of, short_digest
 from .overlap import overlap_warnings
-from .scorers import score_outputs
+from .scorers import left_out, score_outputs
 from .verdict import judge
 
 
@@ -55,7 +55,8 @@ def evaluate(assignment: Assignment, results: Path, world: World, reporter: Repo
             compared = comparison.baseline_results(results / "baseline", of_scorers)
     if world.rank:
         return None
-    warnings = list(map(storable, overlap_warnings(assignment, corpus, candidate.method.files, reporter.pulse)))
+    overlaps = overlap_warnings(assignment, corpus, candidate.method.files, reporter.pulse)
+    warnings = [*left_out(spec, of_scorers), *map(storable, overlaps)]
     for warning in warnings:
         print(f"warning: {warning}", flush=True)
     return Evaluated(

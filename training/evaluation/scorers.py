@@ -52,6 +52,14 @@ def score_outputs(
     return found
 
 
+def left_out(spec: RunSpec, found: Observed) -> Iterator[str]:
+    """A warning for each built-in score that was asked for and is missing."""
+    for scorer in built_in(spec.evaluation.scorers).values():
+        if scorer.called not in found:
+            real = "text" if scorer.about.use == "text_audio" else "recording"
+            yield f"{scorer.called} is left out, since nothing was generated that has a {real} to be judged by"
+
+
 def _embed(spec: RunSpec, outputs: Path, device: torch.device, team: Team, pulse: Pulse) -> dict[str, list[Embedded]]:
     """By score. Those that would get the same vectors share them."""
     by_setting: dict[Any, list[Embedded]] = {}

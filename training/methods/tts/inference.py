@@ -53,11 +53,13 @@ def _as_file(voice: Any) -> IO[bytes]:
     if not (isinstance(voice, tuple) and len(voice) > 1 and isinstance(voice[1], int | np.integer) and voice[1] > 0):
         raise DalSegnoError("voice: give a file, or the samples with their rate in Hz: voice=(samples, 16000)")
     samples, file = np.asarray(voice[0]), io.BytesIO()
+    if samples.ndim == 2 and len(samples) <= MOST_CHANNELS < samples.shape[1]:  # as torchaudio and librosa give them
+        samples = samples.T
     if samples.dtype in (np.int16, np.int32):
         samples = samples / -np.iinfo(samples.dtype).min
     if samples.dtype.kind != "f" or samples.ndim not in (1, 2) or not 0 < math.prod(samples.shape[1:]) <= MOST_CHANNELS:
         given = f"{samples.dtype} {list(samples.shape)}"
-        raise DalSegnoError(f"voice: should be floats, int16 or int32, [samples] or [samples, channels], not {given}")
+        raise DalSegnoError(f"voice: should be floats, int16 or int32, in up to {MOST_CHANNELS} channels, not {given}")
     soundfile.write(file, samples.astype(np.float32), int(voice[1]), "FLOAT", format="WAV")
     file.seek(0)
     return file

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from dalsegno.errors import DalSegnoError, DataError
 from dalsegno.training.evaluation.scores import Results
 from dalsegno.training.methods.tts.inference import Synthesizer
 from dalsegno.training.methods.tts.synthetic import sing
+from support.encoders import save_encoder
 from support.training import evaluate, resolved, train
 
 SHORT = {"max_seconds": 0.3, "steps": 2, "stop_threshold": 1.0}
@@ -26,6 +28,8 @@ def test_samples_in_memory_give_the_voice_that_their_file_gives(synthesizer, tmp
     of_file, of_integers, of_floats, of_none = (synthesizer.speak("a", voice, **SHORT) for voice in voices)
     assert np.array_equal(of_file.samples, of_integers.samples) and np.array_equal(of_file.samples, of_floats.samples)
     assert not np.array_equal(of_file.samples, of_none.samples)
+    as_torchaudio_gives = torch.from_numpy(stereo.T / 32768).float(), 22_050
+    assert np.array_equal(of_file.samples, synthesizer.speak("a", as_torchaudio_gives, **SHORT).samples)
     assert synthesizer.speak("a", of_file, voice_text="a", **SHORT).samples.any()
 
 
@@ -33,7 +37,7 @@ def test_samples_in_memory_give_the_voice_that_their_file_gives(synthesizer, tmp
     ("voice", "message"),
     [
         (np.ones(9000), r"with their rate in Hz: voice=\(samples, 16000\)"),
-        ((np.ones((2, 9000)), 8000), r"\[samples, channels\], not float64 \[2, 9000\]"),
+        ((np.ones((80, 900)), 8000), r"up to 8 channels, not float64 \[80, 900\]"),
         ((np.zeros(9000), 8000), "it is silent"),
     ],
 )
@@ -98,6 +102,12 @@ def test_speech_goes_on_from_a_voice_clip_when_asked_and_from_those_of_a_seed_li
     counts = {name: scores[name].n for name in ("flow_loss", "verifier_similarity", "real_verifier_similarity")}
     assert counts == {"flow_loss": 1, "verifier_similarity": 2, "real_verifier_similarity": 1}
     assert scores["verifier_similarity"].value != scores["speaker_similarity"].value
+
+    (tmp_path / "hard.lst").write_text("hard|iaeou|3.wav|eeee\n")
+    distance = {"score": "kernel_audio_distance", "encoder": str(save_encoder("whisper", tmp_path))}
+    unrecorded = {"evaluation": {"data": str(tmp_path / "hard.lst"), "scorers": [distance]}}
+    warnings = evaluate(tmp_path / "unrecorded", resolved(spec, unrecorded), model).warnings
+    assert "kernel_audio_distance is left out, since nothing was generated that has a recording" in warnings[0]
 
 
 @pytest.mark.parametrize(
