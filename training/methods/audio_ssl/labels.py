@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ...data.tables import with_decimal_point
 from .spec import ProbeKind
 
 Label = str | list[str] | float
@@ -40,7 +41,7 @@ def _tags(cell: Any) -> list[str]:
 
 
 def _number(cell: Any) -> float:
-    if not math.isfinite(number := float(cell)):
+    if not math.isfinite(number := float(with_decimal_point(cell.strip()) if isinstance(cell, str) else cell)):
         raise ValueError
     return number
 

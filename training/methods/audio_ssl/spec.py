@@ -12,13 +12,14 @@ from pydantic import Field
 from dalsegno.documents import decode
 from dalsegno.errors import DataError, Problem
 from dalsegno.spec.memory import Blocks, Workload, attention, feed_forward
-from dalsegno.spec.options import Count, Label, NonNegative, Options, Positive, Share, Word
+from dalsegno.spec.options import Count, Label, NonNegative, Options, Positive, Share
 from dalsegno.spec.run import RunSpec, Score
 from dalsegno.spec.sections import Data
 from dalsegno.storage.store import Store
 
 Depth = Annotated[int, Field(ge=1, le=256)]
 Size = Annotated[int, Field(ge=1, le=65536)]
+Column = Annotated[str, Field(min_length=1, max_length=80)]
 ProbeKind = Literal["class", "tags", "number"]
 # What each kind of probe adds to its column's name, and what that score is.
 _PROBE_SCORES: dict[ProbeKind, dict[str, str]] = {
@@ -29,8 +30,9 @@ _PROBE_SCORES: dict[ProbeKind, dict[str, str]] = {
 
 
 def probe_scores(column: str, kind: ProbeKind) -> dict[str, Score]:
+    word = "_".join(re.findall(r"\w[\w.\-]*", column))  # a header may be any text, and a score's name may not
     return {
-        f"{column}_{name}": Score(f"{what} of a linear probe for `{column}`, fitted on another split.", "highest")
+        f"{word}_{name}": Score(f"{what} of a linear probe for `{column}`, fitted on another split.", "highest")
         for name, what in _PROBE_SCORES[kind].items()
     }
 
@@ -40,7 +42,7 @@ class AudioData(Data):
     """The manifest column, or key of a shard's `.json` member, that the probe predicts. Training uses no labels."""
     labels_from_folders: bool = False
     """In a folder source, take the name of each file's top subfolder as its label."""
-    probes: Annotated[dict[Annotated[Word, Field(max_length=80)], ProbeKind], Field(max_length=20)] = Field({})
+    probes: Annotated[dict[Column, ProbeKind], Field(max_length=20)] = Field({})
     """Columns that linear probes learn on the training split, each with what it holds: `class`, `tags` or `number`."""
     max_probe_examples: Annotated[int, Field(ge=2, le=1_000_000)] = 20_000
     """Most examples that `probes` are fitted on. They are the same for every model."""
@@ -205,9 +207,11 @@ class Spec(RunSpec):
 
     def problems(self) -> Iterator[Problem]:
         yield from super().problems()
+        named = set(super().known_scores)
         for column, kind in self.data.probes.items():
-            if taken := probe_scores(column, kind).keys() & super().known_scores:
+            if taken := (its := probe_scores(column, kind).keys()) & named:
                 yield Problem(f"data.probes.{column}", f"another score is already named {min(taken)}")
+            named.update(its)
         model, objective = self.model, self.objective
         for part in ("", "predictor_"):
             width, heads = getattr(model, f"{part}width"), getattr(model, f"{part}heads")

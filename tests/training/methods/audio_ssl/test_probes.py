@@ -65,9 +65,15 @@ def test_tags_are_read_as_people_write_them(cell):
     assert read_labels({"x": cell, "y": None}, {"x": "tags", "y": "number"}) == {"x": ["a", "b c"]}
 
 
+def test_a_number_may_have_a_decimal_comma_unless_that_could_separate_thousands():
+    assert [read_labels({"x": cell}, {"x": "number"})["x"] for cell in ("-0,50", " 0,125", 3)] == [-0.5, 0.125, 3]
+    with pytest.raises(ValueError, match="with a decimal point, not '1,234'"):
+        read_labels({"x": "1,234"}, {"x": "number"})
+
+
 def write_manifest(path, rows):
     with path.open("w", newline="") as file:
-        csv.writer(file).writerows([["path", "start", "end", "split", "label", "Mood Tags", "level"], *rows])
+        csv.writer(file).writerows([["path", "start", "end", "split", "label", "Mood (tags)", "level"], *rows])
     return str(path)
 
 
@@ -85,7 +91,7 @@ def rows(starter):
 @pytest.fixture
 def spec(starter):
     brief = {"train": {"steps": 1, "validate_every": None}, "optimizer": {"warmup_steps": 0}, "samples": {"count": 0}}
-    probes = {"label": "class", "mood_tags": "tags", "level": "number"}
+    probes = {"label": "class", "mood (tags)": "tags", "level": "number"}
     return merge(starter("audio_ssl")["run.yaml"], QUICK, brief, {"data": {"probes": probes}})
 
 
@@ -124,3 +130,5 @@ def test_a_bad_cell_or_column_fails_before_the_first_step(spec, rows, tmp_path):
         train(tmp_path / "b", spec, {"data": {"train": write_manifest(tmp_path / "bad.csv", rows)}})
     with pytest.raises(DalSegnoError, match=r"data\.probes\.probe: another score is already named probe_accuracy"):
         resolved(spec, {"data": {"probes": {"probe": "class"}}})
+    with pytest.raises(DalSegnoError, match="another score is already named mood_tags_average_precision"):
+        resolved(spec, {"data": {"probes": {"mood_tags": "tags"}}})
