@@ -56,14 +56,23 @@ def _name_or_location(value: str) -> str:
     return _location(value) if is_absolute(value) or value.startswith(".") or "/../" in value else value
 
 
+_SPELLINGS: dict[str, str] = {}
+
+
+def spelled(pattern: str, meaning: str) -> Any:
+    """Holds a field to a regular expression. An error gives `meaning` in its place."""
+    _SPELLINGS[pattern] = meaning
+    return Field(pattern=pattern)
+
+
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Natural = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Label = Annotated[str, Field(min_length=1, max_length=200)]
-Reference = Annotated[str, Field(pattern=r"^[\w@:.\-]{1,200}$")]  # to a checkpoint
-Word = Annotated[str, Field(pattern=r"^\w[\w.\-]*$", max_length=100)]
+Reference = Annotated[str, spelled(r"^[\w@:.\-]{1,200}$", "a checkpoint: its id, RUN:latest, RUN:STEP or @alias")]
+Word = Annotated[str, spelled(r"^\w[\w.\-]*$", "one word, of letters, digits, '_', '.' and '-'"), Field(max_length=100)]
 Patterns = Annotated[list[Label], Field(min_length=1, max_length=100)]  # parts of the names of a model's weights
 
 # Fields of these two types are resolved against the spec's file, held to the data roots and checked by a worker.
@@ -103,6 +112,8 @@ def explain(error: ErrorDetails, root: type[BaseModel] | None = None) -> Problem
             message = f"should be a section of keys and values, not {error['input']!r:.60}"
         case "string_type" if isinstance(error["input"], int | float):
             message = f"should be text; put {error['input']} in quotes"
+        case "string_pattern_mismatch" if meaning := _SPELLINGS.get(error["ctx"]["pattern"]):
+            message = f"should be {meaning}, not {error['input']!r:.60}"
         case _:
             message = f"{error['msg'].removeprefix('Input ')}, not {error['input']!r:.60}"
     return Problem(".".join(path), message)

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from .options import spelled
+
 SCRIPT = "script"  # the method of a run that trains with its own loop
 # Set for each rank by the worker or by torchrun.
 _RESERVED = re.compile(
@@ -55,6 +57,8 @@ def _inside(path: str) -> str:
 
 CodeDigest = Annotated[str, AfterValidator(_digest)]
 FileInCode = Annotated[str, Field(min_length=1, max_length=1000), AfterValidator(_inside)]
-ImportPath = Annotated[str, Field(pattern=r"^\w+(\.\w+)*:\w+$", max_length=200)]  # package.module:name
+ImportPath = Annotated[
+    str, spelled(r"^\w+(\.\w+)*:\w+$", "MODULE:NAME, such as package.module:name"), Field(max_length=200)
+]
 Variable = Annotated[str, AfterValidator(_variable)]
 Text = Annotated[str, Field(max_length=10_000), BeforeValidator(_as_text)]

@@ -61,7 +61,8 @@ def test_a_built_in_scorer_needs_no_code_and_is_known_to_the_gate(tmp_path):
     ("scorers", "more", "message"),
     [
         (["frechet_audio_distance"], {}, r"scorers\.0: say which model it goes by"),
-        (["scores.py"], {}, r"scorers\.0: String should match"),
+        (["scores.py"], {}, r"scorers\.0: should be MODULE:NAME, .*, not 'scores\.py'"),
+        ([FAD | {"name": "my fad"}], {}, r"scorers\.0\.name: should be one word, .*, not 'my fad'"),
         ([{"score": "frechet_audio_distance"}], {}, r"scorers\.0\.encoder: this is required"),
         ([FAD | {"window": 1}], {}, r"scorers\.0\.window: unknown key; did you mean 'window_seconds'"),
         ([FAD | {"score": "fad"}], {}, r"scorers\.0\.score: should be 'frechet_audio_distance', "),
