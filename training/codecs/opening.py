@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 
@@ -25,6 +26,7 @@ PREPARED_BY = (
     "codecs/pretrained.py",
     "media/mel.py",
 )  # for a method's `prepared_by`
+TRIED_FRAMES = 16  # or a second's worth, if that is more
 
 
 class Choice(NamedTuple):
@@ -59,7 +61,11 @@ def open_coder(choice: Choice, device: torch.device) -> Coder:
         if (theirs := getattr(codec, size, None)) != (ours := getattr(choice, size)):
             owner = choice.kind if is_own_codec(choice.kind) else choice.name
             raise DataError(f"{choice.fields[size]}: it is {ours}; '{owner}' has {theirs or f'no {size}'}")
-    return Coder(codec, device)
+    coder = Coder(codec, device)
+    if is_own_codec(choice.kind):  # or a fault in `decode` would show only in the first samples, after all the training
+        frames = max(TRIED_FRAMES, choice.sample_rate // choice.hop)
+        coder.decode(np.random.default_rng(0).normal(0, 0.1, (frames, choice.channels)).astype(np.float32))
+    return coder
 
 
 def _place(choice: Choice) -> str | None:

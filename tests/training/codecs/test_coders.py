@@ -125,3 +125,18 @@ def test_a_projection_keeps_the_directions_that_a_singular_value_decomposition_f
     assert np.square(projection.undo(narrow) - frames).sum() == pytest.approx(np.square(values[3:]).sum(), rel=1e-3)
     with pytest.raises(DataError, match="width: 3 components cannot be fitted to 2 frames"):
         Projection.fitted([frames[:2]], 3, "width")
+
+
+def test_an_own_codec_that_cannot_decode_is_refused_when_it_is_opened(monkeypatch):
+    class Misstated(dalsegno.Codec):
+        sample_rate, hop, channels, audio_channels = 8000, 48, 16, 2
+        encode = None  # as for memory maps, where it is never called
+
+        def decode(self, latents):
+            return latents.flatten().repeat(3)[None]
+
+    monkeypatch.setattr("dalsegno.training.codecs.opening.import_from", lambda *_: Misstated)
+    with pytest.raises(DataError, match=r"Misstated\.decode should give a tensor of \[2 audio channels"):
+        opened("mine:Misstated", None)
+    Misstated.audio_channels = 1
+    assert opened("mine:Misstated", None).audio_channels == 1
