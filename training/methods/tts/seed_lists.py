@@ -26,7 +26,7 @@ def _is_row(cells: Sequence[str]) -> bool:
 
 
 def is_one(rows: Collection[Sequence[str]]) -> bool:
-    return 2 * sum(len(cells) > 3 and _is_row(cells) for cells in rows) >= len(rows) > 0
+    return 2 * sum(map(_is_row, rows)) >= len(rows) > 0
 
 
 def entries(
@@ -38,7 +38,7 @@ def entries(
         where = f"{name}, line {number}"
         is_whole = len(cells) == 4 or (len(cells) == 5 and cells[4].lower().endswith(AUDIO_SUFFIXES))
         if not (_is_row(cells) and is_whole and cells[0] and cells[1]) or "\0" in "".join(cells):
-            raise DataError(f"{where}: expected {LAYOUT}, as in the other rows of this Seed-TTS-eval list")
+            raise DataError(f"{where}: expected {LAYOUT}, since clips in column 3 make this a Seed-TTS-eval list")
         clip, voice_text, voice, text, *named = cells
         voice_file, recording = (
             File(located(path.replace("\\", "/"), f"{folder}/")) for path in (voice, *(named or [f"wavs/{clip}.wav"]))

@@ -115,6 +115,7 @@ def test_speech_goes_on_from_a_voice_clip_when_asked_and_from_those_of_a_seed_li
     [
         ("a|ai|0.wav|oua|1.wav\nb|ai|0.wav|e\n", r"line 2: there is no recording at wavs/b\.wav"),
         ("a|ai|0.wav|oua|1.wav\nb|ai|0.wav|e|2.wav\nc|ai|0.wav\n", r"line 3: expected name\|voice text\|voice clip"),
+        ("a|oua|0.wav\nb|e|1.wav\n", r"line 1: expected name\|voice text\|voice clip"),  # the paths are no transcripts
     ],
 )
 def test_a_seed_list_is_never_trained_on_with_the_wrong_audio(prepare, manifest, tmp_path, rows, message):
