@@ -30,6 +30,8 @@ def test_a_searchs_views_show_its_trials_and_follow_brushes_by_pointer_and_by_ke
     page.locator("a.name").click()
     expect(rows.locator("a.name")).to_have_text([f"Trial {trial['number']}" for trial in ranked])
     expect(page.locator(".leader")).to_contain_text(f"The best isTrial {ranked[0]['number']}optimizer.lr")
+    node.work().score(api.get("/evaluations", run_id=search["best"])["items"][0]["id"], 0.5, False)
+    expect(page.locator(".leader")).to_contain_text("gate failed")
     expect(rows.filter(has_text=f"Trial {cut['number']}")).to_contain_text(f"at step {cut['marks'][-1]['step']}")
     curves = page.get_by_role("img", name="of each trial, by step").locator(".trial:not(.dot)")
     expect(curves).to_have_count(7)

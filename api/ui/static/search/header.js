@@ -5,6 +5,7 @@ import { go } from "../address.js";
 import { request, toJson, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { duration, NONE, number, percent, secondsBetween, whole } from "../format.js";
+import { verdictBadge } from "../scores.js";
 import { ENDED, meter, stat, stateBadge, when } from "../widgets.js";
 import { brief } from "./scales.js";
 import { trialLink } from "./trials.js";
@@ -15,7 +16,8 @@ export const trialMeter = (search) => meter(search.ended_trials / search.plan.tr
 const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
 const asFlags = (params) => Object.entries(params).map(([field, value]) => `--set ${quoted(`${field}=${typeof value === "string" ? value : toJson(value)}`)}`).join(" ");
 
-export function header(search, refresh) {
+/** `evaluation` is that of the best trial, if it has one. */
+export function header(search, evaluation, refresh) {
   const facts = h(
     "div.facts",
     h("span.line", h("code", search.id), copyButton("Copy the id", search.id)),
@@ -29,7 +31,7 @@ export function header(search, refresh) {
     search.state !== "succeeded" && search.reason && h("div.callout", { class: search.state === "failed" && "bad" }, search.reason),
     search.warnings.map((warning) => h("div.callout.warn", warning)),
     figures(search),
-    leader(search),
+    leader(search, evaluation),
   ];
 }
 
@@ -51,12 +53,12 @@ function figures(search) {
   );
 }
 
-function leader({ trials, state }) {
+function leader({ trials, state }, evaluation) {
   const best = trials.find((trial) => trial.rank === 1);
   if (!best) return null;
   const values = Object.entries(best.params).map(([field, value]) => h("span", `${field} `, h("code", brief(value))));
   const lead = h("span.line", h("span.muted", state === "succeeded" ? "The best is" : "The best so far is"), trialLink(best));
-  return h("div.card.toolbar.leader", lead, h("div.facts", values), copyButton("Copy as --set flags", asFlags(best.params)), h("a.button", { href: `/ui/runs/${best.run_id}/scores` }, "Its scores"));
+  return h("div.card.toolbar.leader", lead, h("div.facts", values), evaluation && verdictBadge(evaluation), copyButton("Copy as --set flags", asFlags(best.params)), h("a.button", { href: `/ui/runs/${best.run_id}/scores` }, "Its scores"));
 }
 
 function controls(search, refresh) {

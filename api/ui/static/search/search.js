@@ -32,10 +32,12 @@ export function openSearch(page, id) {
   const [findPlace, curves, tooltip] = [keepPlace(page), new Curves(page), element("div.tooltip.following", { hidden: true })];
   const coordinates = new Coordinates(draw, () => change({}));
   const isLog = () => param("log") === "1";
-  let search, pointed;
+  let search, evaluation, pointed;
 
   const refresh = page.poll(async () => {
-    search = await page.get(`/searches/${id}`);
+    const latest = await page.get(`/searches/${id}`);
+    const evaluations = latest.best && latest.state === "succeeded" ? await page.all("/evaluations", { run_id: latest.best }) : [];
+    [search, evaluation] = [latest, evaluations.find((one) => one.automatic)];
     draw();
     findPlace();
     refreshCurves();
@@ -99,7 +101,7 @@ export function openSearch(page, id) {
       h("div.card.flush", trialTable(search, chosen, axes, draw)),
       tooltip,
     );
-    page.show(`${search.ended_trials}/${search.plan.trials} · ${search.name}`, header(search, refresh), body);
+    page.show(`${search.ended_trials}/${search.plan.trials} · ${search.name}`, header(search, evaluation, refresh), body);
     light();
   }
 }
