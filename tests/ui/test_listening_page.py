@@ -52,6 +52,7 @@ def test_a_test_is_made_and_voted_on_by_keyboard_alone(api, node, page, visit, p
     expect(page.get_by_text("Listen to both first")).to_be_visible()
 
     first, second = listen_to_both(page, 1)
+    expect(page.get_by_text("Listen to both first")).to_have_count(0)
     assert [first["peak"], second["peak"]] == pytest.approx([0.1, 0.1], rel=0.05)
     until_in_page(page, "() => document.querySelector('[aria-label=Position]').value > 0")
     page.keyboard.press("1")
@@ -65,10 +66,12 @@ def test_a_test_is_made_and_voted_on_by_keyboard_alone(api, node, page, visit, p
         page.keyboard.press("q" if one["hertz"] > other["hertz"] else "w")
     expect(page.get_by_text("You have voted on every pair")).to_be_visible()
 
+    assert "?" not in page.url  # it is sent to others, whose places are their own
     page.reload()
-    expect(page.get_by_text("Pair 6 of")).to_be_visible()
-    for _ in range(5):
-        page.keyboard.press("ArrowLeft")
+    expect(page.get_by_text("Pair 1 of")).to_be_visible()
+    for key, number in (("ArrowRight", 2), ("ArrowLeft", 1)):
+        page.keyboard.press(key)
+        expect(page.get_by_text(f"Pair {number} of")).to_be_visible()
     expect(page.get_by_role("button", name="No preference")).to_have_attribute("aria-pressed", "true")
     key, higher = ("q", 1) if first["hertz"] > second["hertz"] else ("w", 2)
     page.keyboard.press(key)
@@ -97,6 +100,7 @@ def test_those_who_cannot_vote_are_told_why_and_see_the_tally_once_it_is_closed(
     expect(page.get_by_role("row", name="early")).to_contain_text("2 of 2")
     api.call("POST", f"/listening-tests/{test_id}/close")
     expect(page.get_by_role("heading", name="Neither is clearly preferred")).to_be_visible()
+    expect(page.get_by_role("columnheader", name="Your vote")).to_be_visible()
 
 
 def test_levels_can_be_left_alone_and_a_lost_vote_or_sound_is_told(api, node, page, visit, provoked):
@@ -114,12 +118,21 @@ def test_levels_can_be_left_alone_and_a_lost_vote_or_sound_is_told(api, node, pa
     page.route("**/vote", lambda route: route.abort())
     page.get_by_role("button", name="1 is better").click()
     expect(page.get_by_text("Your vote on pair 1 was not stored")).to_be_visible()
+    held = []
+    page.route("**/pairs/2/first", lambda route: held.append(route))
+    with page.expect_response("**/pairs/2/second"):
+        page.get_by_role("button", name="Next").click()
+    expect(page.locator(".sound small")).to_have_text(["loading"] * 2)
+    page.keyboard.press("2")
+    held.pop().continue_()
+    expect(page.locator(".sound small")).to_have_text(["not heard yet", re.compile("^(playing|heard)")])
+
     api.service.store.delete("listening")
-    page.get_by_role("button", name="Next").click()
+    page.get_by_role("button", name="Previous").click()
     expect(page.get_by_text("gone from the store")).to_be_visible()
 
     page.get_by_role("button", name="Close the voting").click()
-    page.get_by_role("button", name="Close the test").click()
+    page.get_by_role("button", name="End the voting").click()
     expect(page.get_by_role("heading", name="Nobody has voted")).to_be_visible()
     page.get_by_role("button", name="Delete").click()
     page.get_by_role("button", name="Delete the test").click()

@@ -1,7 +1,7 @@
 // One pair at a time, to hear and vote on. It draws no waveform, so the eye has nothing to go by.
+// The place is not in the URL, which is passed around and opened again: each visit starts at the first pair with no vote.
 
 import { expected } from "../actions.js";
-import { param, setParams } from "../address.js";
 import { request } from "../api.js";
 import { element, h } from "../dom.js";
 import { whole } from "../format.js";
@@ -10,6 +10,7 @@ import { POSITIONS } from "./player.js";
 
 // Each choice's key and text. The keys for 1 and 2 lie under those that play them.
 const CHOICES = { first: ["q", "1 is better"], tie: ["t", "No preference"], second: ["w", "2 is better"] };
+const UNHEARD = "Listen to both first.";
 // A click takes no focus, so that Space goes on pausing and does not press the button again.
 const UNFOCUSED = { type: "button", onmousedown: (event) => event.preventDefault() };
 
@@ -27,7 +28,7 @@ export class Ballot {
     addEventListener("keydown", (event) => this.#press(event), { signal });
     const follow = setInterval(() => (this.#slider.value = player.length && player.time / player.length), 50);
     signal.addEventListener("abort", () => clearInterval(follow));
-    this.#open(pairs[param("pair") - 1] ?? pairs.find((pair) => !pair.choice) ?? pairs[0]);
+    this.#open(pairs.find((pair) => !pair.choice) ?? pairs[0]);
   }
 
   get unvoted() {
@@ -41,13 +42,11 @@ export class Ballot {
   close() {
     this.#closing.abort();
     this.player.unload();
-    setParams({ pair: "" });
   }
 
   #open(pair) {
     if (!pair) return;
     [this.#pair, this.#problem] = [pair, ""];
-    setParams({ pair: pair.number });
     this.player.load(pair, this.test.match_levels);
     this.on.draw();
   }
@@ -59,7 +58,7 @@ export class Ballot {
   async #vote(choice) {
     const pair = this.#pair;
     if (this.#isSaving) return;
-    this.#problem = this.#mayVote ? "" : "Listen to both first.";
+    this.#problem = this.#mayVote ? "" : UNHEARD;
     if (this.#mayVote) {
       this.#isSaving = true;
       try {
@@ -119,7 +118,7 @@ export class Ballot {
         this.#slider,
         player.problem && h("div.callout.bad.toolbar", { role: "alert" }, h("span.intro", player.problem), h("button", { onclick: () => this.#open(pair) }, "Try again")),
         h("div.answers", Object.entries(CHOICES).map(choice)),
-        h("p.problem", { role: "alert" }, this.#problem),
+        h("p.problem", { role: "alert" }, this.#problem === UNHEARD && this.#mayVote ? "" : this.#problem),
         h("p.muted.shortcuts", key(["1", "2"], "play, or switch in place"), key(["Space"], "pause"), key(["R"], "from the start"), key(["←", "→"], "other pairs")),
       ),
     );

@@ -30,6 +30,7 @@ export class Player {
   #gains;
   #voice;
   #offset = 0;
+  #wanted; // the position that was asked for while the sounds were loading
 
   constructor(page, changed) {
     this.changed = changed;
@@ -59,6 +60,7 @@ export class Player {
   unload() {
     this.#loading?.abort();
     this.#stop();
+    this.#wanted = null;
     [this.pair, this.selected, this.#sounds, this.#offset, this.problem, this.heard] = [null, null, null, 0, "", new Set()];
   }
 
@@ -71,6 +73,7 @@ export class Player {
       const sounds = await Promise.all(POSITIONS.map((position) => decode(pair[position], signal)));
       signal.throwIfAborted();
       [this.#sounds, this.#gains] = [sounds, matchLevels ? matchingGains(sounds) : [1, 1]];
+      if (this.#wanted) this.#start(this.#wanted);
     } catch (error) {
       if (signal.aborted) return false;
       this.problem = error.message;
@@ -81,7 +84,10 @@ export class Player {
 
   /** Plays this position from where the other is, or pauses it. */
   toggle(position = this.selected ?? POSITIONS[0]) {
-    if (!this.isReady) return;
+    if (!this.isReady) {
+      this.#wanted = position;
+      return;
+    }
     const wasPlaying = this.playing === position;
     this.#stop();
     if (!wasPlaying) this.#start(position);

@@ -42,7 +42,7 @@ export function results(test, pairs, player) {
       ["By pair", download],
       h("p.muted", decided ? "The export holds the pairs on which one side has more votes, as a manifest that audio_diffusion tunes on." : "No pair has more votes for one side, so there is nothing to export."),
       player.problem && h("div.callout.bad", { role: "alert" }, player.problem),
-      stackedTable(["Example", "Listen", "You chose", "For A#", "Ties#", "For B#", ""], pairs.map((pair) => pairRow(pair, test, player))),
+      stackedTable(["Example", "Listen", "Your vote", "For A#", "Ties#", "For B#", ""], pairs.map((pair) => pairRow(pair, test, player))),
     ),
   ];
 }
@@ -77,6 +77,6 @@ function pairRow(pair, test, player) {
     const onclick = async () => (isLoaded() || (await player.load(pair, test.match_levels))) && player.toggle(positionOf(side));
     return h("button", { "aria-label": `${side.toUpperCase()} of ${name}`, "aria-pressed": isPlaying, onclick }, icon(isPlaying ? "pause" : "play"), side.toUpperCase());
   }
-  const own = SIDES.find((side) => positionOf(side) === pair.choice)?.toUpperCase() ?? (pair.choice ? "a tie" : h("span.muted", "no vote"));
+  const own = SIDES.find((side) => positionOf(side) === pair.choice)?.toUpperCase() ?? (pair.choice ? "a tie" : h("span.muted", "none"));
   return h("tr", { key: pair.number }, h("td.wrap", pair.caption ?? name, pair.caption && h("small", name)), h("td", h("div.line", SIDES.map(play))), h("td", own), counts(votes));
 }

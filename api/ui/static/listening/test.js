@@ -46,8 +46,8 @@ export function openTest(page, id) {
   }
 
   function close() {
-    dialog("Close the test?", h("p", "Nobody can vote any more, and everyone sees the results. It cannot be opened again."), {
-      confirm: "Close the test",
+    dialog("End the voting?", h("p", "Nobody can vote any more, and everyone sees the results. It cannot be opened again."), {
+      confirm: "End the voting",
       tone: "danger",
       act: () => request("POST", `${path}/close`).then(refresh),
     });
