@@ -58,18 +58,20 @@ def test_usage_follows_its_range_and_its_grouping(api, page, visit):
 
 def test_an_admin_sets_a_projects_rules_without_undoing_a_colleagues(api, page, visit, running, provoked):
     running({"project": "a/b", "resources": {"processes_per_node": 2}})
+    api.call("POST", "/tokens", 201, json={"name": "lead, speech", "role": "member"})
     visit("/admin/projects")
     click(page, "Edit")
     api.call("PUT", "/projects/a%2Fb", json={"max_priority": 3})
     page.keyboard.type("1")
     page.get_by_label("Who may work in it").press("ArrowDown")
     page.keyboard.press("Tab")
-    page.keyboard.type("lead, speech\nci")
+    page.keyboard.type("lead, speech\nnightly,ci, ")
     confirm(page, "Save")
     expect(page.locator("tbody td")).to_have_text(
-        ["a/b", "2 of 1 (1 borrowed)", "0", "3", "ci, lead, speech", "EditReset"]
+        ["a/b", "2 of 1 (1 borrowed)", "0", "3", "ci, lead, speech, nightly", "EditReset"]
     )
-    expect(page.get_by_text("no token has the name 'lead, speech'")).to_be_visible()
+    assert api.get("/projects/a%2Fb")["members"] == ["ci", "lead, speech", "nightly"]
+    expect(page.get_by_text("no token has the name 'nightly'")).to_be_visible()
 
     provoked.append("422")
     click(page, "Add rules")
@@ -130,6 +132,12 @@ def test_a_new_token_is_shown_once_sets_a_secret_and_is_revoked(api, page, visit
     expect(page.get_by_role("dialog")).to_have_count(0)
     expect(page.get_by_role("row", name="coder")).to_contain_text("runs code")
     assert token not in page.content()
+    click(page, "New token")
+    page.keyboard.type("coder")
+    expect(page.get_by_text("A token has this name already")).to_be_visible()
+    page.keyboard.type("2")
+    expect(page.get_by_text("A token has this name already")).to_be_hidden()
+    page.keyboard.press("Escape")
     assert [bool(one["expires_at"]) for one in api.get("/tokens")["items"] if one["name"] == "coder"] == [True]
 
     def stored():

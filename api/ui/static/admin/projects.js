@@ -16,14 +16,14 @@ export function openProjects(page, show) {
     const about = ["A project is sure of its quota, and borrows more while devices are idle.", !may("admin") && " Only admins change the rules."];
     const none = () => empty("No projects yet", ["A run names its project with ", h("code", "project:"), " in its spec."]);
     show(
-      intro(about, actionButton("Add rules", () => edit(null, refresh), { symbol: "plus", tone: "primary", role: "admin" })),
+      intro(about, actionButton("Add rules", () => edit(page, null, refresh), { symbol: "plus", tone: "primary", role: "admin" })),
       warnings(projects.flatMap((one) => one.warnings.map((warning) => `${one.name}: ${warning}`))),
-      h("section.card.flush", projects.length ? stackedTable(["Project", "Devices held", "Jobs waiting#", "Highest priority#", "Members", ""], projects.map((one) => row(one, refresh))) : none()),
+      h("section.card.flush", projects.length ? stackedTable(["Project", "Devices held", "Jobs waiting#", "Highest priority#", "Members", ""], projects.map((one) => row(page, one, refresh))) : none()),
     );
   }, 3);
 }
 
-function row(project, refresh) {
+function row(page, project, refresh) {
   const { name, quota, held, members } = project;
   const borrowed = quota != null && held > quota && ` (${whole(held - quota)} borrowed)`;
   const use = quota == null ? [whole(held), h("span.muted", ", with no quota")] : [`${whole(held)} of ${whole(quota)}`, borrowed, meter(quota ? held / quota : held, `Quota of ${name} in use`, borrowed && "queued")];
@@ -41,17 +41,23 @@ function row(project, refresh) {
     h("td.num", name === OTHERS ? NONE : whole(project.waiting)),
     h("td.num", project.max_priority ?? h("span.muted", "any")),
     h("td.wrap", members?.length ? members.join(", ") : h("span.muted", members ? "only admins" : "every member")),
-    rowButtons(actionButton("Edit", () => edit(project, refresh), { role: "admin" }), project.has_rules && actionButton("Reset", reset, { role: "admin" })),
+    rowButtons(actionButton("Edit", () => edit(page, project, refresh), { role: "admin" }), project.has_rules && actionButton("Reset", reset, { role: "admin" })),
   );
 }
 
+/** A comma parts two names, unless the whole line is a name that is `known`. */
+function namesIn(text, known) {
+  const names = text.split("\n").flatMap((line) => (known.includes(line.trim()) ? line : line.split(",")));
+  return names.map((name) => name.trim()).filter(Boolean);
+}
+
 /** It sends only what was changed, so that it neither undoes a colleague's change nor copies a rule of `*`. */
-function edit(project, refresh) {
+function edit(page, project, refresh) {
   const { quota = null, max_priority: priority = null, members = null } = project ?? {};
   const before = { quota, max_priority: priority, members };
-  function act(values) {
+  async function act(values) {
     const number = (text) => (text === "" ? null : Number(text));
-    const names = values.members.split("\n").map((line) => line.trim()).filter(Boolean);
+    const names = namesIn(values.members, [...(members ?? []), ...(await page.all("/tokens")).map((token) => token.name)]);
     const rules = { quota: number(values.quota ?? ""), max_priority: number(values.priority), members: values.access === "listed" ? names : null };
     const body = Object.fromEntries(Object.entries(rules).filter(([rule, value]) => JSON.stringify(value) !== JSON.stringify(before[rule])));
     if (!project || Object.keys(body).length) return request("PUT", pathOf(project?.name ?? values.name.trim()), { body }).then(refresh);
@@ -62,7 +68,7 @@ function edit(project, refresh) {
     project?.name !== OTHERS && labelled("Quota", h("input", { name: "quota", type: "number", min: 0, value: quota ?? "", placeholder: "none" }), "The devices that it is sure of."),
     labelled("Highest priority", h("input", { name: "priority", type: "number", value: priority ?? "", placeholder: "none of its own" }), "None of its jobs counts as higher."),
     labelled("Who may work in it", select({ name: "access", value: members ? "listed" : "all", onchange: offerNames }, [["all", "No list of its own"], ["listed", "Admins, and those listed"]])),
-    h("label.field", { hidden: !members }, h("span", "Members"), h("textarea", { name: "members", rows: 4, value: members?.join("\n") ?? "" }), h("small", "The names of their tokens, one a line.")),
+    h("label.field", { hidden: !members }, h("span", "Members"), h("textarea", { name: "members", rows: 4, value: members?.join("\n") ?? "" }), h("small", "The names of their tokens, one a line or with commas.")),
   ];
   dialog(project ? `Rules of ${project.name}` : "Rules for a project", fields, { confirm: "Save", act });
 }
