@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from ..db.tables import AuditEntry
+from ..db.tables import AuditEntry, Job
 from ..errors import NotFound
 
 _VERBS = {
@@ -72,10 +72,13 @@ def deleted(session: Session, kind: str) -> set[str]:
 
 
 def absence(session: Session, kind: str, subject: str, noun: str = "") -> NotFound:
-    """The error for something that is not there, which says so if somebody has deleted it."""
+    """The error for something that is not there, which says so if somebody has deleted it, or gave a run's name."""
     entries = select(AuditEntry).filter_by(subject=subject, action=f"{kind}.delete").order_by(AuditEntry.id.desc())
     entry = session.scalar(entries.limit(1))
     how = f"; {entry.by} deleted it on {entry.time:%F at %R} UTC" if entry else ""
+    namesakes = select(Job.id).filter_by(kind="run", name=subject).order_by(Job.number.desc())
+    if kind == "run" and (namesake := session.scalar(namesakes.limit(1))):
+        how += f"; a run goes by its id, and the newest with that name is {namesake}"
     return NotFound(f"there is no {noun or kind} '{subject}'{how}")
 
 

@@ -16,8 +16,15 @@ from . import checkpoints
 from .ancestry import GENERATIONS, training_sources
 
 MOST_MOVES, MOST_EVALUATIONS = 50, 10
-# A name that was removed keeps its history, and one may be limited before it is first set.
-NAMES = union(select(Alias.name), select(AliasMove.name), select(AliasLimit.name)).subquery()
+_COUNTS = (Job.kind == "evaluation") & (Job.state != "cancelled")
+_CANDIDATE_FOR = Job.request["candidate_for"].as_string()
+# A name that was removed keeps its history, and one may have a limit or candidates before it is first set.
+NAMES = union(
+    select(Alias.name),
+    select(AliasMove.name),
+    select(AliasLimit.name),
+    select(_CANDIDATE_FOR).where(_COUNTS, _CANDIDATE_FOR.is_not(None)),
+).subquery()
 
 
 def version(session: Session, checkpoint_id: str) -> ModelVersion:
@@ -48,12 +55,14 @@ def evaluations_of(session: Session, checkpoint_id: str) -> Sequence[Job]:
     return _evaluations(session, Job.checkpoint_id == checkpoint_id)
 
 
-def evaluations_against(session: Session, checkpoint_id: str) -> Sequence[Job]:
-    return _evaluations(session, Job.baseline_id == checkpoint_id, Job.checkpoint_id != checkpoint_id)
+def candidates(session: Session, name: str) -> Sequence[Job]:
+    if (alias := session.get(Alias, name)) is None:
+        return _evaluations(session, _CANDIDATE_FOR.in_([name]))
+    return _evaluations(session, Job.baseline_id == alias.checkpoint_id, Job.checkpoint_id != alias.checkpoint_id)
 
 
 def _evaluations(session: Session, *conditions: Any) -> Sequence[Job]:
-    found = select(Job).where(Job.kind == "evaluation", Job.state != "cancelled", *conditions)
+    found = select(Job).where(_COUNTS, *conditions)
     return session.scalars(found.order_by(Job.number.desc()).limit(MOST_EVALUATIONS)).all()
 
 
@@ -65,7 +74,7 @@ def generations(session: Session, checkpoint_id: str) -> Iterator[Generation]:
             yield generation
             return
         spec = checkpoints.spec_of(session, session.get_one(Checkpoint, checkpoint_id))
-        generation.data, generation.code = training_sources(spec), spec.get("code")
+        generation.data, generation.code = list(dict.fromkeys(training_sources(spec))), spec.get("code")
         if start := spec.get("fork_from") or spec.get("init_from"):
             generation.started_by = "fork_from" if spec.get("fork_from") else "init_from"
             generation.start = start if is_absolute(start) else None

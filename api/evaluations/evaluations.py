@@ -75,7 +75,7 @@ def renew(session: Session, job: Job, roots: Sequence[str] | None) -> None:
 
 def _check(session: Session, body: NewEvaluation, roots: Sequence[str] | None) -> tuple[_Subject, RunSpec]:
     subject = _Subject.named(session, "checkpoint", body.checkpoint)
-    changes = body.model_dump(exclude={"checkpoint", "project"}, exclude_none=True)
+    changes = body.model_dump(exclude={"checkpoint", "project", "candidate_for"}, exclude_none=True)
     if (processes := changes.pop("processes", None)) is not None:
         changes["resources"] = {"processes_per_node": processes}
     stored = subject.spec
@@ -106,7 +106,7 @@ def chooses_code(body: NewEvaluation) -> bool:
 
 def as_requested(body: NewEvaluation) -> dict[str, Any]:
     """Without later fields that are not given, so that an idempotency key from before them still matches."""
-    later = ("code", "scorers", "entry", "scores", "project", "processes")
+    later = ("code", "scorers", "entry", "scores", "project", "processes", "candidate_for")
     return {name: value for name, value in body.model_dump().items() if value or name not in later}
 
 

@@ -37,7 +37,8 @@ def measured_on(spec: dict[str, Any], *, is_evaluation: bool = True) -> str:
 
 
 def _listed(sources: list[dict[str, Any]]) -> str:
-    return ", ".join(one["uri"] + (f" ({one['split']})" if one.get("split") else "") for one in sources)
+    places = (one["uri"] + (f" ({one['split']})" if one.get("split") else "") for one in sources)
+    return ", ".join(dict.fromkeys(places))
 
 
 def update_from(session: Session, evaluation: Job) -> None:

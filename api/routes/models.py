@@ -23,7 +23,7 @@ router = APIRouter(prefix="/models", tags=["checkpoints"], dependencies=[VIEWER]
 
 @router.get("")
 def list_models(service: TheService, paging: Paging) -> Page[ModelSummary]:
-    """Every alias that is set, has been set, or is limited."""
+    """Every alias that is set, has been set, is limited, or has a candidate."""
     key: Any = models.NAMES.c.name
     with service.database.reading() as session:
         return paging.by_key(
@@ -40,21 +40,22 @@ def get_model(service: TheService, name: AliasName) -> Model:
     name = name.lstrip("@")
     with service.database.reading() as session:
         summary = _summary(session, name)
-        if not (summary.version or summary.last_move or summary.limit):
+        candidates = [
+            Candidate(version=models.version(session, str(job.checkpoint_id)), evaluation=views.evaluation(job))
+            for job in models.candidates(session, name)
+        ]
+        if not (summary.version or summary.last_move or summary.limit or candidates):
             raise NotFound(f"there has never been an alias '{name}'")
-        shown: dict[str, Any] = {"lineage": None, "generations": [], "evaluations": [], "candidates": []}
+        shown: dict[str, Any] = {"lineage": None, "generations": [], "evaluations": []}
         if alias := session.get(Alias, name):
             shown = {
                 "lineage": alias.checkpoint.lineage,
                 "generations": list(models.generations(session, alias.checkpoint_id)),
                 "evaluations": [views.evaluation(job) for job in models.evaluations_of(session, alias.checkpoint_id)],
-                "candidates": [
-                    Candidate(version=models.version(session, str(job.checkpoint_id)), evaluation=views.evaluation(job))
-                    for job in models.evaluations_against(session, alias.checkpoint_id)
-                ],
             }
         moves = [_move(session, move) for move in models.moves(session, name, models.MOST_MOVES)]
-        return Model(**dict(summary), **shown, moves=moves, move_count=models.move_count(session, name))
+        count = models.move_count(session, name)
+        return Model(**dict(summary), **shown, candidates=candidates, moves=moves, move_count=count)
 
 
 def _summary(session: Session, name: str) -> ModelSummary:

@@ -89,6 +89,8 @@ class NewEvaluation(BaseModel, extra="forbid"):
     scores: dict[str, str] | None = None
     processes: int | None = None  # that share the work. Default: the run's `evaluation.resources.processes_per_node`
     project: Label | None = None  # whose quota and account it goes on. Default: the run's
+    # An alias that is not set yet, and so can be no baseline. `GET /models/{name}` lists it among its candidates.
+    candidate_for: Annotated[str, Field(pattern=r"^\w[\w.\-]*$", max_length=100)] | None = None
 
 
 class Evaluation(Job):

@@ -57,6 +57,6 @@ class Model(ModelSummary):
     lineage: Lineage | None
     generations: list[Generation]  # its checkpoint, and those that it descends from
     evaluations: list[Evaluation]  # of its checkpoint
-    candidates: list[Candidate]  # other checkpoints that were evaluated against it
+    candidates: list[Candidate]  # other checkpoints that were evaluated against it, or for it while it is not set
     moves: list[ModelMove]
     move_count: int  # `GET /aliases/{name}/history` has them all

@@ -44,6 +44,31 @@ def test_a_model_has_its_verdicts_history_and_lineage_also_after_a_run_is_delete
     ] * 2
 
 
+def test_a_candidate_for_a_new_name_is_listed_under_it_until_the_name_is_set(api, node, trained):
+    _, checkpoint = trained("a", {"data": {"train": [{"name": name, "uri": "/data/music"} for name in "xy"]}})
+    body = {"checkpoint": checkpoint, "gate": [{"score": "retrieval", "min": 0}]}
+    api.call("POST", "/evaluations", 422, json=body | {"candidate_for": "no/name"})
+    evaluation = api.call("POST", "/evaluations", 201, json=body | {"candidate_for": "new"})["id"]
+    node.work().score(evaluation, 0.5, True)
+    api.call("POST", "/evaluations", 201, json=body)
+    assert [(one["name"], one["version"]) for one in api.get("/models")["items"]] == [("new", None)]
+    [candidate] = api.get("/models/new")["candidates"]
+    assert candidate["evaluation"]["id"] == evaluation
+    assert candidate["evaluation"]["measured_on"] == "files held out from /data/music"
+
+    api.call("PUT", "/aliases/new", json={"checkpoint": checkpoint, "evaluation": evaluation})
+    model = api.get("/models/new")
+    assert (model["candidates"], model["generations"][0]["data"]) == ([], ["/data/music"])
+
+
+def test_a_runs_name_in_the_place_of_its_id_is_answered_with_the_id(api, trained):
+    trained("voice")
+    newest, _ = trained("voice")
+    for path in ("/checkpoints/voice:100", "/runs/voice"):
+        assert api.get(path, 404)["detail"].endswith(f"the newest with that name is {newest}")
+    assert api.get("/runs/other", 404)["detail"] == "there is no run 'other'"
+
+
 def test_names_that_were_removed_or_are_only_limited_are_models_too(api, trained):
     _, checkpoint = trained("a")
     for name in ("kept", "removed"):

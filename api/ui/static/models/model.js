@@ -16,12 +16,12 @@ export function openModel(page, name) {
   const refresh = page.poll(async () => {
     const model = await fetchModel(name, (path) => page.get(path));
     const candidates = [...(await asked(page, model)), ...model.candidates];
-    const body = model.version && [h("div.abreast", card("Lineage", lineage(model)), card("Provenance", provenance(model))), evaluations(model)];
-    page.show(`@${name}`, header(model, refresh), present(model), candidates.length > 0 && candidateTable(model, candidates), body, model.moves.length > 0 && history(model));
+    const body = model.version && [evaluations(model), h("div.abreast", card("Lineage", lineage(model)), card("Provenance", provenance(model)))];
+    page.show(`@${name}`, header(model, refresh), present(model), candidates.length > 0 && candidateTable(model, candidates), model.moves.length > 0 && history(model), body);
   }, 3);
 }
 
-/** The evaluation that the URL names, if the alias does not list it: it had no baseline, or the alias has since moved. */
+/** The evaluation that the URL names, if the alias does not list it: the alias has since moved. */
 async function asked(page, { version, candidates }) {
   const id = param("evaluation");
   if (!id || candidates.some(({ evaluation }) => evaluation.id === id)) return [];
@@ -96,5 +96,7 @@ function lineage({ generations }) {
 function provenance({ lineage: recorded }) {
   if (!recorded) return h("p.muted", "This checkpoint records none.");
   const digests = Object.entries({ data: recorded.data_fingerprint, ...recorded.digests }).map(([name, digest]) => [`digest of ${name}`, digest.replace("sha256:", "").slice(0, 12)]);
-  return h("dl.packages", [...digests, ...Object.entries(recorded.versions)].map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  const list = (entries) => h("dl.packages", entries.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  const versions = Object.entries(recorded.versions);
+  return [list(digests), versions.length > 0 && h("details", h("summary", counted(versions.length, "package")), list(versions))];
 }

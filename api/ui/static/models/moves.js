@@ -45,7 +45,7 @@ export async function askForCandidate(model) {
 
 function askForGate({ name, version }, checkpoint, run, method) {
   const hasOwnGate = run?.spec.evaluation.gate.length > 0 || Boolean(run?.spec.evaluation.baseline);
-  const help = version ? "With no rule: no regression of the primary score." : hasOwnGate ? "With no rule: the gate in the run's spec." : "There is nothing to compare with yet, so give a min or a max.";
+  const help = version ? "With no rule: no regression of the primary score." : hasOwnGate ? "With no rule: the gate in the run's spec." : "There is nothing to compare with yet, so add a rule with “at least” or “at most”.";
   const gate = gateField(method.scores, help);
   const emas = run?.spec.emas ?? [];
   const fields = [
@@ -55,7 +55,7 @@ function askForGate({ name, version }, checkpoint, run, method) {
     gate.element,
   ];
   async function act({ data, weights }) {
-    const body = { checkpoint: checkpoint.id, baseline: version && `@${name}`, data: data.trim() || null, weights, ...gate.read() };
+    const body = { checkpoint: checkpoint.id, ...(version ? { baseline: `@${name}` } : { candidate_for: name }), data: data.trim() || null, weights, ...gate.read() };
     if (!(version || body.gate || hasOwnGate)) return refuse("Add a rule; with none there would be no verdict");
     show(name, (await request("POST", "/evaluations", { body })).id);
   }
