@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from sqlalchemy.orm import Session
 
-from dalsegno.documents import merge
+from dalsegno.documents import flatten, merge
 from dalsegno.errors import Problem, SpecError, suggest
 from dalsegno.schemas import Draft
-from dalsegno.spec import RunSpec, script
+from dalsegno.spec import RunSpec, forks, resolve, script
 from dalsegno.storage.locations import is_absolute
 from dalsegno.storage.store import Store
 
@@ -34,7 +36,7 @@ def of_run(session: Session, run: Job) -> Draft:
     if _is_gone(session, ref := (spec.get("evaluation") or {}).get("baseline")):
         spec = merge(spec, {"evaluation": {"baseline": None}})
         warnings.append(f"evaluation.baseline: {ref} is no longer stored; name another, or nothing is compared")
-    return Draft(spec=spec, warnings=warnings)
+    return Draft(spec=_without_derived(spec), warnings=warnings)
 
 
 def require_entries(store: Store, spec: RunSpec) -> None:
@@ -49,6 +51,21 @@ def require_entries(store: Store, spec: RunSpec) -> None:
             shortest = sorted((path for path in files if path.endswith(".py")), key=len)[:MOST_SUGGESTED]
             advice = suggest(entry, shortest) if shortest else "it holds no Python file"
             raise SpecError(Problem(field, f"the code has no file '{entry}'; {advice}"))
+
+
+def _without_derived(document: dict[str, Any]) -> dict[str, Any]:
+    """Stated, a value that only followed from others would stay as it is when those are changed."""
+    if document.get("fork_from") or ":" in document["method"]:
+        return document  # the parent would fill the gaps, or a class that the API does not import
+    try:
+        spec = resolve(document).spec
+    except SpecError:
+        return document
+    document = dict(document)
+    for field in flatten(spec.derived()).keys() - flatten(forks.as_chosen(spec)).keys():
+        section, _, key = field.partition(".")
+        document[section] = {name: value for name, value in document.get(section, {}).items() if name != key}
+    return document
 
 
 def _is_gone(session: Session, ref: str | None) -> bool:

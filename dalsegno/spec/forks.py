@@ -50,7 +50,7 @@ def resolve_fork(changes: dict[str, Any], parent: Parent) -> Resolved:
         spec, warnings = resolve(merge(before, {"name": fork_name(parent.spec)}, changes))
         return Resolved(spec, [*warnings, *new_params(flatten(changes), before["script"]["params"])])
     implied = {"name": fork_name(parent.spec)} | _length_and_horizon(flatten(changes), parent)
-    spec, warnings = resolve(merge(_as_chosen(parent.spec), implied, changes))
+    spec, warnings = resolve(merge(as_chosen(parent.spec), implied, changes))
     if problems := list(_problems(spec, parent)):
         raise SpecError(*problems)
     return Resolved(spec, [*warnings, *_warnings(spec, parent)])
@@ -94,7 +94,7 @@ def rates_at_join(spec: RunSpec, parent: Parent) -> tuple[float, float | None]:
     return before, horizon and learning_rate(spec.optimizer, parent.step + 1, horizon)
 
 
-def _as_chosen(spec: RunSpec) -> dict[str, Any]:
+def as_chosen(spec: RunSpec) -> dict[str, Any]:
     """Without the values that only follow from others, so that they go on following when those change."""
     document = spec.model_dump(mode="json")
     for field in flatten(spec.derived()):

@@ -79,9 +79,33 @@ def test_a_draft_leaves_out_a_checkpoint_once_that_is_deleted(api, node, running
     node.finish(attempt, "failed", "fatal")
     ref = f"{parent}:10"
     child = api.submit({field: ref} if "." not in field else {"evaluation": {"baseline": ref}})
-    assert api.get(f"/runs/{child}/draft") == {"spec": api.run(child)["spec"], "warnings": []}
+    draft = api.get(f"/runs/{child}/draft")
+    assert not draft["warnings"]
+    assert api.call("POST", "/runs?dry_run=true", json=draft["spec"])["spec"] == api.run(child)["spec"]
     api.call("POST", f"/runs/{child}/cancel")
     api.call("DELETE", f"/runs/{parent}", 204)
     draft = api.get(f"/runs/{child}/draft")
     assert [warning.partition(":")[0] for warning in draft["warnings"]] == [field]
     api.call("POST", "/runs", 201, json=draft["spec"])
+
+
+def test_what_only_followed_from_other_values_goes_on_following_in_a_draft(api, tmp_path):
+    api.http.headers |= api.headers_of("coder", run_code=True)
+    write(tmp_path / "code", {"train.py": "", "eval.py": ""})
+    code = pack(tmp_path / "code")
+    api.call("PUT", f"/code/{code.digest}", content=code.content)
+
+    def changed(first, change):
+        run = api.call("POST", "/runs", 201, json=first)
+        draft = api.get(f"/runs/{run['id']}/draft")["spec"]
+        return api.call("POST", "/runs?dry_run=true", json=merge(draft, change))["spec"]
+
+    script = {"method": "script", "code": code.digest, "script": {"entry": "train.py"}}
+    scored = {"evaluation": {"entry": "eval.py", "scores": {"accuracy": "highest"}}}
+    spec = changed(script, scored)
+    assert spec["evaluation"]["when"] == "final"
+    assert (spec["checkpoint"]["best_by"], spec["checkpoint"]["best_is"]) == ("accuracy", "highest")
+    assert changed(merge(script, scored, {"evaluation": {"when": "never"}}), {})["evaluation"]["when"] == "never"
+
+    composer = {"method": "composer", "data": {"train": "/data/midi"}, "optimizer": {"lr_factor": 1}}
+    assert changed(composer, {"model": {"width": 64}})["optimizer"]["lr"] == pytest.approx(0.1 / 8)
