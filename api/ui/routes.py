@@ -158,7 +158,7 @@ def sign_out(request: Request, response: Response) -> None:
 def read_yaml(body: Annotated[bytes, Depends(raw_body)]) -> Response:
     """As JSON, so that the form can take over what was written as YAML, valid or not."""
     refuse_if_large(len(body), "")
-    document = documents.parse(body.decode(errors="replace"), "the spec")
+    document = documents.parse(documents.decode(body, "the spec"), "the spec")
     return Response(to_json(document, inf_nan_mode="strings"), media_type="application/json")
 
 

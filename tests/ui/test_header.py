@@ -41,12 +41,17 @@ def test_a_pause_is_no_restart_and_waiting_is_no_running_time(api, node, running
     node.work().finish(f"{run_id}-2", "failed", "crash")
     node.work()
     visit(f"/runs/{run_id}/timeline")
+    expect(page.locator(".callout.warn")).to_contain_text("Restarted after attempt 2")
     expect(figure(page, "Goodput")).to_contain_text("1 restart")
     expect(figure(page, "Running time").locator("dd").first).not_to_contain_text("h")
     expect(figure(page, "Running time")).to_contain_text("waited 5 h")
     expect(page.locator("table").first.locator("td:nth-child(2)")).to_contain_text(["start", "resume", "restart"])
     was_paused = "async end_reason => (await import('/ui/static/widgets.js')).wasPaused({end_reason})"
     assert page.evaluate(was_paused, STOPPED)
+
+    page.get_by_role("button", name="Pause").press("Enter")
+    expect(page.get_by_role("button", name="Resume")).to_be_focused()
+    expect(page.get_by_text("Starting:")).to_be_hidden()
 
 
 def test_no_fork_or_failure_is_a_dead_end(api, node, running, page, visit, provoked):

@@ -205,3 +205,27 @@ def test_code_comes_from_a_folder_or_an_earlier_run(api, node, page, visit, tmp_
     expect(page.locator(".yaml")).not_to_contain_text("optimizer")  # whose defaults are the class's to give
     page.get_by_role("button", name="Submit").click()
     expect(page.locator(".facts")).to_contain_text("train:Mine")
+
+
+def test_a_folders_own_spec_fills_the_fields_that_are_empty(api, page, visit, tmp_path, provoked):
+    provoked.append("422")
+    write(folder := tmp_path / "code", {"train.py": "pass"})
+    spec = "name: theirs\r\nmethod: script\r\ncode: .\r\nscript: {entry: train.py, params: {lr: 1e-2}}\r\n"
+    (folder / "run.yaml").write_bytes(spec.encode("utf-16"))
+    visit("/submit?method=script", api.headers_of("coder", run_code=True)["Authorization"].split()[1])
+    type_into(page.get_by_label("name", exact=True), "mine")
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Upload a folder").click()
+    chooser.value.set_files(folder)
+    page.get_by_role("button", name="Upload", exact=True).click()
+    expect(page.get_by_label("script.entry")).to_have_value("train.py")
+
+    type_into(env := page.get_by_label("env", exact=True), "{A: b}")
+    expect(env).to_have_accessible_description(re.compile("Write it as JSON"))
+    type_into(env, '{"A": "b"}')
+    page.get_by_role("button", name="Edit as YAML").press("Enter")
+    expect(page.get_by_role("button", name="Back to the form")).to_be_focused()
+    page.locator("h1").click()
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("h1")).to_have_text("mine")
+    assert api.get("/runs")["items"][0]["spec"]["script"]["params"] == {"lr": 0.01}

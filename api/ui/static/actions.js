@@ -19,9 +19,10 @@ export function expected(error) {
 /** The props of a control that needs a role. */
 export const needs = (role) => (may(role) ? {} : { disabled: true, title: `This needs the role ${role}` });
 
-export function actionButton(label, act, { symbol, tone, role = "member", disabled } = {}) {
+/** Buttons that take each other's place share a `key`, so that the focus stays. */
+export function actionButton(label, act, { symbol, tone, role = "member", disabled, key = label } = {}) {
   const onclick = () => Promise.resolve().then(act).catch((error) => error.name === "AbortError" || toast(expected(error).message, "bad"));
-  return h("button", { key: label, type: "button", class: tone, onclick, disabled, ...needs(role) }, symbol && icon(symbol), label);
+  return h("button", { key, type: "button", class: tone, onclick, disabled, ...needs(role) }, symbol && icon(symbol), label);
 }
 
 export function copyButton(label, text) {

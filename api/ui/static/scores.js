@@ -4,6 +4,8 @@ import { h } from "./dom.js";
 import { NONE, number, whole } from "./format.js";
 import { badge, card, stateBadge, table } from "./widgets.js";
 
+const FEWEST = 20; // as for a gate's verdict
+
 const stem = (name) => name.split("/")[0];
 const hasInterval = ({ low, high }) => Number.isFinite(low) && Number.isFinite(high);
 const interval = (score) => (hasInterval(score) ? `${number(score.low)} to ${number(score.high)}` : NONE);
@@ -72,7 +74,8 @@ function scoreTable(described, { label, scores }) {
     const cells = [h("td.num.strong", number(scores[name].value)), h("td.num.muted", interval(scores[name])), h("td.num.muted", whole(scores[name].n))];
     return h("tr.score", h("th", { class: isPart && "muted" }, name), cells, h("td", !isPart && direction(better)), h("td.wrap.grow.muted", !isPart && description));
   }
-  return card(`Scores of ${label}`, table(["Score", "Value#", "95% interval#", "n#", "", ""], described.map(row)));
+  const rough = Object.values(scores).some((score) => hasInterval(score) && score.n < FEWEST) && h("p.muted", `Where n is below ${FEWEST}, the interval is rough, and often too narrow.`);
+  return card(`Scores of ${label}`, table(["Score", "Value#", "95% interval#", "n#", "", ""], described.map(row)), rough);
 }
 
 function change(difference, better) {

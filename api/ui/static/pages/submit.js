@@ -1,11 +1,11 @@
 // Submitting a run or a fork: where it starts from, its fields or its YAML, and what the checks say of it.
 
-import { actionButton, copyButton, dialog, needs } from "../actions.js";
+import { actionButton, copyButton, dialog, needs, toast } from "../actions.js";
 import { allParams, go, linkWith, param, setParams } from "../address.js";
 import { may, Refusal, request, withQuery } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, compact, number, whole } from "../format.js";
-import { isSection, toYaml } from "../specs.js";
+import { isSection, merge, toYaml } from "../specs.js";
 import { Checker } from "../submit/checker.js";
 import { dropDraft, keepDraft, readDraft } from "../submit/draft.js";
 import { Editor } from "../submit/editor.js";
@@ -44,6 +44,8 @@ class Form {
     this.isYaml = param("as") === "yaml";
     this.checker = new Checker(page, () => this.draw());
     this.editor = new Editor(page, this);
+    const isSubmit = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && !document.querySelector("dialog[open]");
+    addEventListener("keydown", (event) => isSubmit(event) && (event.preventDefault(), this.#submit()), { signal: page.signal });
     this.changed();
   }
 
@@ -70,9 +72,33 @@ class Form {
 
   draw() {
     const title = this.origin.checkpoint ? "Fork a run" : "Submit a run";
-    const onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && this.#submit();
     const content = this.isYaml ? this.#yamlEditor() : [this.#draftNotice(), this.#start(), this.editor.view()];
-    this.page.show(title, h("h1", title), h("div.submission", { onkeydown }, h("div.stack", content), this.#summary()));
+    this.page.show(title, h("h1", title), h("div.submission", h("div.stack", content), this.#summary()));
+  }
+
+  /** Takes over the spec in an uploaded folder. What was typed wins. */
+  async adopt(file, code) {
+    const { address, left } = await this.#formFor(merge(this.origin.start, await this.#read(file), this.editor.changes, { code }));
+    if (left) toast(`The form differs from ${file.name}. ${left}`, "bad");
+    go(address);
+  }
+
+  async #read(yaml) {
+    const spec = await request("POST", "/ui/yaml", { body: yaml, signal: this.page.signal });
+    if (!isSection(spec)) throw new Refusal(422, { detail: "the spec should be a mapping of options" });
+    return spec;
+  }
+
+  /** The `address` of the form that comes closest to a spec, its YAML as `form`, and a word on what is `left` out. */
+  async #formFor(spec) {
+    const place = addressOf(spec, this.origin);
+    const origin = await readOrigin(this.page, place);
+    const { typed, left } = intoFields(spec, origin);
+    return {
+      address: withQuery("/ui/submit", { ...place, ...Object.fromEntries([...typed].map(([name, value]) => [`set.${name}`, value])) }),
+      form: `${toYaml(specOf(origin, (field) => typed.get(field.name) ?? ""))}\n`,
+      left: left.length ? `It has no place for ${left.join(", ")}.` : "",
+    };
   }
 
   async #submit() {
@@ -114,7 +140,7 @@ class Form {
       dry?.memory_gb > 0 && stat("Memory a device", `≈ ${bytes(1e9 * dry.memory_gb)}`),
       dry?.join && stat("Rate at the join", `${number(dry.join.lr_before)} → ${number(dry.join.lr_after)}`),
     ];
-    const switchEditor = this.isYaml ? actionButton("Back to the form", () => this.#toForm(), { role: "viewer" }) : actionButton("Edit as YAML", () => this.#toYaml());
+    const switchEditor = this.isYaml ? actionButton("Back to the form", () => this.#toForm(), { role: "viewer", key: "editor" }) : actionButton("Edit as YAML", () => this.#toYaml(), { key: "editor" });
     return h(
       "aside.card.summary",
       h("header", h("h2", "Spec"), copyButton("Copy as YAML", this.#text), switchEditor),
@@ -162,15 +188,10 @@ class Form {
     let address = linkWith({ as: null });
     try {
       if (text === undefined || !may("member")) return go(address);
-      const spec = await request("POST", "/ui/yaml", { body: text, signal: this.page.signal });
-      if (!isSection(spec)) throw new Refusal(422, { detail: "it should be a mapping of options" });
-      const place = addressOf(spec, this.origin);
-      const origin = await readOrigin(this.page, place);
-      const { typed, left } = intoFields(spec, origin);
-      const form = `${toYaml(specOf(origin, (field) => typed.get(field.name) ?? ""))}\n`;
+      const closest = await this.#formFor(await this.#read(text));
       if (text !== readDraft()?.text) return; // typing has gone on meanwhile
-      keepDraft({ text, form, left: left.length ? `It has no place for ${left.join(", ")}.` : "" });
-      address = withQuery("/ui/submit", { ...place, ...Object.fromEntries([...typed].map(([name, value]) => [`set.${name}`, value])) });
+      keepDraft({ text, form: closest.form, left: closest.left });
+      address = closest.address;
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       if (error.status === 401) return;

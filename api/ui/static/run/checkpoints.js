@@ -57,7 +57,7 @@ export function checkpointsTab(context) {
       h("a.button", { href: `/checkpoints/${id}/archive`, download: true, title: "One tar of all its files" }, icon("download"), "Download"),
       actionButton("Evaluate", () => askToEvaluate(context.run, [checkpoint]), { symbol: "gauge" }),
       actionButton("Fork", () => go(withQuery("/ui/submit", { fork: id })), { symbol: "fork" }),
-      actionButton(pinned ? "Unpin" : "Pin", () => (pinned ? unpin(checkpoint) : send("PUT", `${id}/pin`)), { symbol: "pin" }),
+      actionButton(pinned ? "Unpin" : "Pin", () => (pinned ? unpin(checkpoint) : send("PUT", `${id}/pin`)), { symbol: "pin", key: "pin" }),
       actionButton("Delete", () => remove(checkpoint), { symbol: "bin" }),
     ];
     const names = aliases.map((name) => h("a.tag", { href: withQuery("/ui/models", { name }) }, `@${name}`));

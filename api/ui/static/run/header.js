@@ -33,7 +33,7 @@ function facts(run) {
 }
 
 function notices(run) {
-  const lead = { queued: "Waiting", starting: "Starting", paused: "Paused", cancelled: "Cancelled" }[run.state];
+  const lead = !run.requested && { queued: "Waiting", starting: "Starting", paused: "Paused", cancelled: "Cancelled" }[run.state];
   const ways = h(
     "div.toolbar.ways",
     h("a.button", { href: withQuery("/ui/submit", { like: run.id }) }, "Correct its spec in a new run"),
@@ -42,7 +42,15 @@ function notices(run) {
   return [
     run.state === "failed" && failure(run, ways),
     run.reason && (lead || run.requested) && h("div.callout", { class: run.state === "queued" && "warn" }, lead && h("strong", `${lead}: `), run.reason),
+    ACTIVE.includes(run.state) && retry(run),
   ];
+}
+
+/** Until the run is past the step at which its last attempt broke off, that may well happen again. */
+function retry({ id, step, attempts }) {
+  const last = attempts.at(-2);
+  if (!last?.end_reason || wasPaused(last) || step > (last.last_step ?? 0)) return null;
+  return h("div.callout.warn", h("strong", `Restarted after attempt ${last.number}: `), last.end_reason, " ", h("a.link", { href: `/ui/runs/${id}/logs` }, "Read the logs"));
 }
 
 function figures(run) {
@@ -82,7 +90,8 @@ function loss(latest, isScript) {
 
 function score(run, isScored) {
   const label = isScored || !run.primary.includes("/") ? run.primary : "Score";
-  return stat(label, number(run.scores[run.primary]), isScored ? `score at step ${whole(run.scored_step)}` : "not evaluated yet");
+  const lack = run.spec.evaluation?.when === "never" ? "evaluated only on request" : "not evaluated yet";
+  return stat(label, number(run.scores[run.primary]), isScored ? `score at step ${whole(run.scored_step)}` : lack);
 }
 
 function controls(context) {
@@ -104,8 +113,8 @@ function controls(context) {
 
   return h(
     "div.toolbar",
-    isLive && !run.requested && actionButton("Pause", () => send("pause"), { symbol: "pause" }),
-    (run.requested === "pause" || (!isLive && run.state !== "succeeded")) && actionButton("Resume", () => send("resume"), { symbol: "play" }),
+    isLive && !run.requested && actionButton("Pause", () => send("pause"), { symbol: "pause", key: "pause" }),
+    (run.requested === "pause" || (!isLive && run.state !== "succeeded")) && actionButton("Resume", () => send("resume"), { symbol: "play", key: "pause" }),
     !hasEnded && actionButton("Cancel", cancel, { symbol: "stop", disabled: run.requested === "cancel" }),
     actionButton("Evaluate", async () => askToEvaluate(run, await checkpoints()), { symbol: "gauge" }),
     actionButton("Fork", () => go(withQuery("/ui/submit", { fork: `${run.id}:latest` })), { symbol: "fork", disabled: run.step === 0 }),

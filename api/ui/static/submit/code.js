@@ -9,6 +9,7 @@ import { archiveOf, codeIn, digestOf, MOST_BYTES, MOST_FILES } from "./folder.js
 
 const RUNS_SEARCHED = 200;
 const FILES_LISTED = 200;
+const SPEC_FILE = /^run\.ya?ml$/;
 
 export class CodeShelf {
   #runs = new Map(); // by digest, the newest that has it
@@ -43,15 +44,15 @@ export class CodeShelf {
     return this.#files.get(digest) ?? [];
   }
 
-  /** `choose` gets a digest, and the run that it is from, if any. */
-  picker(digest, choose) {
+  /** `choose` gets a digest, and the run that it is from, if any. `adopt`, if given, gets a folder's own spec and the digest instead. */
+  picker(digest, choose, adopt) {
     if (!viewer.run_code) return h("p.problem.warn", "Your token may not run code. An admin can make one that may.");
     if (!this.#isOpen) this.#wake();
     this.#isOpen = true;
     const chosen = this.#runs.get(digest);
     const options = [...this.#runs].map(([one, run]) => [one, `${run.name} · ${methodOf(run)} · ${run.owner}, ${ago(run.created_at)}`]);
     const onchange = ({ target: { value } }) => choose(value, this.#runs.get(value));
-    const upload = crypto.subtle ? { onclick: () => pickFolder(choose) } : { disabled: true, title: "This needs https or localhost; `dalsegno submit` uploads from anywhere" };
+    const upload = crypto.subtle ? { onclick: () => pickFolder(choose, adopt) } : { disabled: true, title: "This needs https or localhost; `dalsegno submit` uploads from anywhere" };
     return h(
       "div.toolbar",
       h("button", { type: "button", ...upload }, "Upload a folder…"),
@@ -61,11 +62,11 @@ export class CodeShelf {
   }
 }
 
-function pickFolder(choose) {
-  element("input", { type: "file", webkitdirectory: true, onchange: (event) => offer([...event.target.files], choose) }).click();
+function pickFolder(choose, adopt) {
+  element("input", { type: "file", webkitdirectory: true, onchange: (event) => offer([...event.target.files], choose, adopt) }).click();
 }
 
-async function offer(files, choose) {
+async function offer(files, choose, adopt) {
   const code = await codeIn(files);
   const archive = archiveOf(code);
   const listing = (some) => h("pre.listing", { tabindex: 0 }, some.map(({ path, file }) => `${bytes(file.size).padStart(8)}  ${path}\n`));
@@ -75,15 +76,17 @@ async function offer(files, choose) {
     const advice = `It holds ${size}, and the limit is ${whole(MOST_FILES)} files of ${MOST_BYTES >> 20} MiB. Move away what is no code. The largest:`;
     return dialog("This folder is too large", [h("p", advice), listing(code.toSorted((a, b) => b.file.size - a.file.size).slice(0, 5))]);
   }
-  async function act() {
+  const spec = adopt && code.find(({ path }) => SPEC_FILE.test(path));
+  async function act({ withSpec }) {
     const digest = await digestOf(archive).catch(() => Promise.reject(new Refusal(0, { detail: "A file has changed since it was picked; pick the folder again." })));
     await request("PUT", `/code/${digest}`, { body: archive, headers: { "Content-Type": "application/x-tar" }, seconds: 600 });
-    choose(digest);
+    await (withSpec ? adopt(spec.file, digest) : choose(digest));
   }
   const content = [
     h("p", `${size}. Everyone who can sign in can read them.`),
     listing(code.slice(0, FILES_LISTED)),
     h("small", `Left out as hidden, keys, caches or environments: ${counted(files.length - code.length, "file")}. What git ignores is not left out.`),
+    spec && h("label.line", h("input", { type: "checkbox", name: "withSpec", checked: true }), `Fill the empty fields from its ${spec.path}`),
   ];
   dialog("Upload this code?", content, { confirm: "Upload", act });
 }

@@ -5,7 +5,7 @@ import { param, setParams } from "../address.js";
 import { h } from "../dom.js";
 import { card, searchBox, select } from "../widgets.js";
 import { CodeShelf } from "./code.js";
-import { fieldFor, showValue, specOf, valueAt } from "./fields.js";
+import { fieldFor, isBadJson, showValue, specOf, valueAt } from "./fields.js";
 
 const OF_OWN_CODE = ["code", "method", "script.entry", "script.args", "evaluation.entry", "secrets", "env"];
 const ESSENTIAL = ["data.train", "script.params", "name", "project", "tags", "train.steps", "optimizer.lr", "train.micro_batch_size", "resources.nodes", "resources.processes_per_node", "samples.every_steps"];
@@ -18,7 +18,7 @@ export class Editor {
   #opened = new Set();
   #revealed = new Set(); // problems whose sections have been opened, and may be closed again
 
-  /** `form` has `origin`, `checker`, `draw()` and `changed()`. */
+  /** `form` has `origin`, `checker`, `draw()`, `changed()` and `adopt()`. */
   constructor(page, form) {
     this.form = form;
     this.shelf = new CodeShelf(page, () => form.draw());
@@ -33,6 +33,11 @@ export class Editor {
 
   get spec() {
     return specOf(this.form.origin, typed);
+  }
+
+  /** Only what was typed. */
+  get changes() {
+    return specOf({ ...this.form.origin, start: {} }, typed);
   }
 
   view() {
@@ -79,15 +84,17 @@ export class Editor {
     };
     const isCode = ["code", "evaluation.code"].includes(name);
     const remarks = problems.map((problem) => h("p.problem", { class: problem.isWarning && "warn" }, problem.field === name ? "" : `${problem.field}: `, problem.message));
+    const hint = problems.length > 0 && isBadJson(field, typed(field)) && h("p.problem", 'Write it as JSON, with names and words in double quotes: {"size": 3, "kinds": ["a", "b"]}');
+    const adopt = name === "code" && !origin.run && !origin.checkpoint && ((file, digest) => this.form.adopt(file, digest));
     const about = name === "code" ? "The digest of uploaded code, as `sha256:…`." : description;
     const help = h("small", about.split("`").map((part, index) => (index % 2 ? h("code", part) : part)));
     return h(
       "div.field",
       { key: name, class: (isCode || kind === "sources") && "whole" },
       h("label", { for: props.id }, label),
-      isCode && this.shelf.picker(typed(field), (digest, run) => this.#type({ ...(name === "code" && this.#followingCode(run)), [name]: digest })),
+      isCode && this.shelf.picker(typed(field), (digest, run) => this.#type({ ...(name === "code" && this.#followingCode(run)), [name]: digest }), adopt),
       this.#control(field, props),
-      h("div", { id: `about-${name}` }, remarks, help),
+      h("div", { id: `about-${name}` }, remarks, hint, help),
     );
   }
 

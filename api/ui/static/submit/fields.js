@@ -65,6 +65,9 @@ export function readValue({ kind, isNullable }, typed) {
   }
 }
 
+/** A list or a section, such as YAML's `{a: 1}`, that would reach the API as text. */
+export const isBadJson = (field, typed) => field.kind !== "text" && /^\s*[[{]/.test(typed) && typeof readValue(field, typed) === "string";
+
 export function showValue({ kind }, value) {
   if (value === undefined) return "";
   if (value === null) return "not set";
