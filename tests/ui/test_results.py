@@ -62,6 +62,7 @@ def test_a_checkpoint_is_downloaded_and_goes_only_after_a_question(api, node, pa
 
     press(middle, "Unpin")  # which the run keeps anyway
     expect(page.get_by_text("pinned")).to_have_count(2)
+    expect(middle.get_by_role("button", name="Pin", exact=True)).to_be_focused()
     press(oldest, "Unpin")
     expect(page.get_by_role("dialog")).to_contain_text("Only its pin keeps the checkpoint of step 10")
     page.keyboard.press("Escape")
@@ -111,10 +112,13 @@ def test_an_evaluation_is_asked_for_with_scorers_and_a_gate_by_keyboard(api, nod
     assert rules == [{"score": evaluation["primary"], "max": 0.25}, {"score": "pitch", "min_improvement": 0}]
 
     distance = {built_in["score"]: {"value": 12.5, "low": 11, "high": 14.5, "n": 200}}  # of the whole set
-    result = {"kind": "evaluated", "scores": distance, "samples": []}
+    few = {"few": {"value": 1, "low": 1, "high": 1, "n": 2}}
+    result = {"kind": "evaluated", "scores": distance | few, "samples": []}
     node.ship(f"{evaluation['id']}-1", {"kind": "started"}, result)
     node.finish(f"{evaluation['id']}-1")
-    expect(page.locator("tr.score")).to_contain_text(re.compile("12.5011 to 14.50200lower is better.* by /data/clap"))
+    shown = re.compile("12.5011 to 14.50200lower is better.* by /data/clap")
+    expect(page.locator("tr.score").first).to_contain_text(shown)
+    expect(page.get_by_text("the interval is rough")).to_be_visible()
 
 
 def test_compare_keeps_test_sets_apart_sees_no_change_in_an_inherited_horizon_and_outlives_a_run(
