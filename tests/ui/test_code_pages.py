@@ -45,6 +45,7 @@ def test_a_runs_code_is_read_downloaded_and_compared(api, page, visit, monkeypat
     visit(f"/compare/code?run={runs[0]}&run={runs[1]}&run={plain}")
     expect(page.locator(".patch summary")).to_have_text(["new.pyadded+1\u22120", "train.pychanged+1\u22121"])
     expect(page.locator(".row.removed")).to_have_text(["-rate = 1e-3"])
+    expect(page.locator(".entrant")).to_contain_text([f"({runs[0]})", f"({runs[1]})", "plain"])
     expect(page.locator(".row.added i:nth-child(2)").last).to_have_attribute("data-line", "5")
     expect(page.locator("tr", has_text="tone")).to_have_text("tone1.02.0")
     page.get_by_role("combobox", name="To").press("End")

@@ -153,6 +153,6 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone(api, page, visit):
         expect(page.locator(place, has_text=HOSTILE).first).to_be_visible()
         if place == ".chart h2":
             page.locator(".plot .nsewdrag").hover()
-            expect(page.locator(".tooltip .name")).to_have_text(HOSTILE)
+            expect(page.locator(".tooltip .name")).to_have_text(HOSTILE + f" ({run_id})" * (both in path))
         assert page.locator("main img, main [href='/x']").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path

@@ -64,7 +64,7 @@ export function codeDifferenceTab(page, draw) {
     if (!entries[1]) return h("div.card", empty("This needs two runs", "Select another in the list."));
     const menu = (label, { run }, choices) => {
       const onchange = (event) => (setParams({ [label.toLowerCase()]: event.target.value }), refresh(), draw());
-      return h("label.inline", { key: label }, label, select({ value: run.id, onchange }, choices.map((one) => [one.run.id, `${one.run.name} (${one.run.id})`])));
+      return h("label.inline", { key: label }, label, select({ value: run.id, onchange }, choices.map((one) => [one.run.id, one.run.name])));
     };
     const difference = known.get(keyOf(entries));
     const body = difference === undefined ? h("div.card", empty("Comparing…")) : !difference ? h("div.callout.bad", "The code of one of these is no longer in the store.") : [packages(difference, entries), files(difference, entries)];

@@ -27,7 +27,7 @@ export function openComparison(page, name = "charts") {
   async function load() {
     const runs = await Promise.all(ids.map((id) => !gone.has(id) && unlessGone(page.get(`/runs/${encodeURIComponent(id)}`))));
     ids.forEach((id, index) => runs[index] || gone.add(id));
-    const present = runs.map((run, index) => ({ run, color: colour(index) })).filter(({ run }) => run);
+    const present = runs.map((run, index) => ({ run: run && toldApart(run, runs), color: colour(index) })).filter(({ run }) => run);
     // A run that goes while the tab loads is noticed at the next turn.
     if (present.length && tab.load && (await unlessGone(Promise.resolve(tab.load(present)))) === null) return;
     entries = present;
@@ -47,6 +47,9 @@ export function openComparison(page, name = "charts") {
     page.show("Compare", h("h1", "Compare"), h("div.grid.narrow", ids.map(legend)), tabs(name, Object.keys(TABS), link), h("div.stack", { key: name }, content));
   }
 }
+
+/** A new run from another's spec has its name too. */
+const toldApart = (run, runs) => (runs.some((other) => other && other !== run && other.name === run.name) ? { ...run, name: `${run.name} (${run.id})` } : run);
 
 function chartsTab(page) {
   const board = new Board(page);
