@@ -25,6 +25,7 @@ from support.audio_diffusion import (
     write_rows,
     write_sound,
 )
+from support.needs import missing
 from support.training import train
 
 SIZES = {"sample_rate": RATE, "hop": HOP, "channels": CHANNELS}
@@ -108,6 +109,22 @@ def test_a_run_with_oobleck_renders_stereo(oobleck, manifests, tmp_path):
 def test_an_autoencoder_that_does_not_fit_is_named(oobleck, change, message):
     with pytest.raises(DataError, match=message):
         open_codec(**oobleck[0] | change)
+
+
+@pytest.mark.slow
+def test_the_mimi_preset_trains_on_mimi_and_makes_its_sound(tmp_path):
+    for number in range(2):
+        write_sound(tmp_path / f"{number}.wav", 140, 300 + 200 * number)
+    spec = {"method": "audio_diffusion", "preset": "mimi_tiny", "data": {"train": str(tmp_path)}}
+    try:
+        run = train(tmp_path / "run", spec, {"train": {"steps": 2}, "evaluation": {"when": "never"}})
+    except DataError as error:
+        if "cannot load" not in str(error):
+            raise
+        missing("cannot download kyutai/mimi")
+    audio = dalsegno.load(run.final).generate(seconds=0.4, steps=2)
+    assert (audio.rate, audio.samples.shape) == (24_000, (9600, 1))
+    assert 0.01 < audio.samples.std() < 1
 
 
 @pytest.mark.slow
