@@ -3,43 +3,28 @@
 Needs a running service (`dalsegno up`). Run again, it picks up the runs that it has already submitted.
 """
 
-import hashlib
 import json
-import sys
 from pathlib import Path
 
 import hiss
+import jobs
 import music
 import numpy as np
 
 import dalsegno
-from dalsegno.spec import read_spec
 
-HERE = Path(__file__).absolute().parent
-OUT = HERE / "out"
+OUT = jobs.HERE / "out"
 SAMPLES, SAMPLER_STEPS = 128, 16
-
-
-def key(request: object) -> str:
-    return hashlib.sha256(json.dumps(request).encode()).hexdigest()
 
 
 def train(client: dalsegno.Client, file: str, *assignments: str) -> str:
     """Returns the id of the final checkpoint."""
-    spec = read_spec(HERE / file, list(assignments))
-    run = client.submit(spec, idempotency_key=key(spec))
-    print(f"{run.name}: run {run.id}", flush=True)
-    if (run := client.wait(run)).state != "succeeded":
-        sys.exit(f"run {run.id} is {run.state}: {run.reason}")
-    return client.checkpoint(f"{run.id}:latest").id
+    return client.checkpoint(f"{jobs.train(client, file, *assignments)}:latest").id
 
 
 def scores(client: dalsegno.Client, checkpoint: str, pairs: Path) -> dict[str, dict[str, float]]:
-    request = client.evaluate(checkpoint, data=str(pairs), idempotency_key=key([checkpoint, str(pairs)]))
-    if (evaluation := client.wait(request)).state != "succeeded":
-        sys.exit(f"evaluation {evaluation.id} is {evaluation.state}: {evaluation.reason}")
-    wanted = ("preference_accuracy", "denoising_error", "reference_error")
-    return {name: evaluation.scores[name].model_dump() for name in wanted}
+    found = jobs.evaluate(client, checkpoint, pairs).scores
+    return {name: found[name].model_dump() for name in ("preference_accuracy", "denoising_error", "reference_error")}
 
 
 def generate(checkpoint: str, name: str) -> list[np.ndarray]:
