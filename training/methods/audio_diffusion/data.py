@@ -57,9 +57,10 @@ def check_kind(spec: Spec, kind: Kind, uri: str) -> None:
     """Whether the loss can learn from this kind of data."""
     if spec.loss == "denoise" and kind != "clips" and spec.data.denoise_on is None:
         what = "pairs" if kind == "pairs" else "labelled clips"
+        unpaired = '. If these are memory maps of single clips, add "pairs": false to their description'
         raise DataError(
             f"'{uri}' holds {what}. To tune on them, set init_from and a preference loss; "
-            "to denoise them, set data.denoise_on to chosen or both"
+            f"to denoise them, set data.denoise_on to chosen or both{unpaired * (kind == 'pairs')}"
         )
     if spec.is_tuning and kind not in (("pairs", "labelled") if spec.loss == "kto" else ("pairs",)):
         needed = "pairs or a label column" if spec.loss == "kto" else "pairs (chosen and rejected)"

@@ -89,6 +89,8 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
 
     def fit(self, corpus: Corpus) -> None:
         examples = [example for split in corpus.train for example in split.examples]
+        if self.spec.evaluation.when != "never" or self.spec.samples.every_steps:
+            self.parts.try_codec()
         self.parts.fit(self.files, self.tracks, examples)
         for note in self._unheard(examples):
             print(f"note: {note}", flush=True)

@@ -48,6 +48,11 @@ class Parts:
     def codec(self) -> Coder:
         return self._once("codec", self._open_codec)
 
+    def try_codec(self) -> None:
+        """Memory maps train without it, so its faults would otherwise show only when the training is over."""
+        if self.options.codec.can_decode and "codec" not in self._loaded:
+            self._open_codec()
+
     def _open_codec(self) -> Coder:
         codec, device = self.options.codec, self._device
         sizes = codec.sample_rate, codec.hop, codec.channels

@@ -144,6 +144,12 @@ def test_maps_from_a_users_own_autoencoder_can_be_heard(tmp_path, monkeypatch):
         "model": {"codec": {"kind": "steps_vae:Steps"}},
         "evaluation": {"when": "final"},
     }
+    misstated = merge(SMALL, own, {"model": {"codec": {"sample_rate": 2 * RATE, "hop": 2 * HOP}}})
+    (apart := tmp_path / "misstated").mkdir()
+    with pytest.raises(DalSegnoError, match=rf"model\.codec\.sample_rate: it is {2 * RATE}; .* has {RATE}"):
+        Own(code, misstated, apart).train()
+    assert not list(apart.rglob("checkpoints/*"))
+
     run = Own(code, merge(SMALL, own), tmp_path).train()
     assert run.scores["mel_distance"]["value"] > 0
     assert soundfile.info(run.out / "evaluation/samples/sample-1.wav").frames == FRAMES * HOP
