@@ -26,7 +26,17 @@ def surface(openapi):
     kinds = {method: spec_class(method) for method in METHODS}
     functions = {"load": dalsegno.load} | {
         f"{owner.__name__}.{name}": function
-        for owner in (dalsegno.Client, Encoder, Composer, Generator, Synthesizer, Simulator, dalsegno.Method, Predictor)
+        for owner in (
+            dalsegno.Client,
+            Encoder,
+            Composer,
+            Generator,
+            Synthesizer,
+            Simulator,
+            dalsegno.Method,
+            dalsegno.Codec,
+            Predictor,
+        )
         for name, function in inspect.getmembers(owner, inspect.isfunction)
         if not name.startswith("_") or (owner, name) == (dalsegno.Client, "__init__")
     }
@@ -126,7 +136,9 @@ class _Comparison:
         if _choices(new) is not None and not (_choices(old) or {object()}) <= _choices(new):
             yield f"{where} takes fewer values"
         for bound, sign in (*((one, 1) for one in UPPER), *((one, -1) for one in LOWER)):
-            if sign * new.get(bound, sign * math.inf) < sign * old.get(bound, sign * math.inf):
+            sizes = [len(one) if isinstance(one, str) else one for one in _choices(old) or ()]
+            allowed = sizes or [old.get(bound, sign * math.inf)]
+            if bound in new and any(sign * new[bound] < sign * one for one in allowed):
                 yield f"{where} has a tighter {bound}"
         if "default" in old and new.get("default") != old["default"]:
             yield f"{where} has another default"

@@ -67,6 +67,7 @@ class Prompt(NamedTuple):
             options = options.model_copy(update={"voice_text": voice_text})
         latents, stopped = synthesizer.generate(options, voice, rng)
         caption = f'"{text}" {"going on from" if goes_on else "in the voice of"} {whose}'
+        caption += ", interleaved" * (options.layout == "interleave")
         return Said(synthesizer.codec.decode(latents), voice, stopped, caption)
 
 
