@@ -66,7 +66,8 @@ def _by_its_form(value: Any, _: ValidatorFunctionWrapHandler) -> Any:
     if isinstance(value, dict | Scorer):
         return Scorer.model_validate(value)
     if isinstance(value, str) and value in ABOUT:
-        raise ValueError(f"say which model it goes by, as in {{score: {value}, encoder: ORG/NAME}}")
+        forms = f"{{score: {value}, encoder: ORG/NAME}} in a spec, or --scorer {value}=ORG/NAME"
+        raise ValueError(f"say which model it goes by: {forms}")
     return TypeAdapter(ImportPath).validate_python(value, strict=True)
 
 

@@ -7,7 +7,7 @@ from dalsegno.wire.journal import EXAMPLES
 FILES = 30
 
 
-def evaluate(api, node, ref, value=0.5, *, score="retrieval", outcomes=(), samples=None, **request):
+def evaluate(api, node, ref, value=0.5, *, score="retrieval", outcomes=(), samples=None, warnings=(), **request):
     """A `value` of None fails it. `samples` are captions by name; each is also the text of its sample."""
     evaluation_id = api.call("POST", "/evaluations", 201, json={"checkpoint": ref, **request})["id"]
     attempt, store = f"{evaluation_id}-1", api.service.store
@@ -25,6 +25,7 @@ def evaluate(api, node, ref, value=0.5, *, score="retrieval", outcomes=(), sampl
         "scores": {score: {"value": value, "low": value - 0.05, "high": value + 0.05, "n": FILES}},
         "samples": [{"name": name, "media_type": "text/plain", "caption": caption} for name, caption in files.items()],
         "checks": [{"score": score, "rule": "min", "limit": 0, "passed": one, "message": "why"} for one in outcomes],
+        "warnings": list(warnings),
         "test_set": request.get("data", "held-out").rpartition("/")[2],
     }
     node.ship(attempt, {"kind": "started"}, result)

@@ -133,13 +133,14 @@ def test_compare_keeps_test_sets_apart_sees_no_change_in_an_inherited_horizon_an
     node.save(f"{fork}-1", 20)
     evaluate(api, node, f"{parent}:10", 0.5)
     evaluate(api, node, f"{fork}:20", 0.25)
-    evaluate(api, node, f"{fork}:20", 0.9, data="/data/easy")
+    evaluate(api, node, f"{fork}:20", 0.9, data="/data/easy", warnings=["it was trained on these"])
 
     visit(f"/compare/scores?run={parent}&run={fork}")
     expect(page.locator(".measured h2")).to_have_text([f"Measured on {HELD_OUT}", "Measured on /data/easy"])
     expect(page.locator(".score.card .best")).to_have_text("0.5000")
     expect(page.locator(".change")).to_have_text(re.compile(r"Δ -0.2500 .*, worse"))
     expect(page.get_by_text("Not evaluated on this: parent")).to_be_visible()
+    expect(page.get_by_text("it was trained on these")).to_be_visible()
     page.get_by_role("link", name="specs").press("Enter")
     expect(page.locator("tbody th")).to_have_text(["fork_from", "optimizer.lr"])
 

@@ -26,7 +26,8 @@ export function scoresTab(page) {
   let groups = [];
 
   function section(group, entries) {
-    const { scores = {}, warnings = [] } = comparisons.get(String(idsOf(group))) ?? {};
+    // A comparison repeats its evaluations' warnings, but a run that stands alone has no comparison.
+    const { scores = {}, warnings = group[0].evaluation.warnings } = comparisons.get(String(idsOf(group))) ?? {};
     const rows = group.map(({ run, color, evaluation }, index) => {
       const paired = Object.entries(scores).map(([name, score]) => [name, score.differences[index]]).filter(([, difference]) => difference);
       const about = aboutScores(evaluation, methods.get(run.id).scores);
