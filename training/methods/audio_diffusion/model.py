@@ -150,7 +150,8 @@ class Denoiser(nn.Module):
         valid: Tensor | None = None,  # [batch, frames]: False on padding, which nothing attends to
     ) -> Tensor:  # -> [batch, frames, channels], in fp32
         patch, patches = self.options.patch_frames, self.options.frames // self.options.patch_frames
-        seen = noisy if valid is None else torch.where(valid[..., None], noisy, 0)  # a patch may be padding in part
+        # A patch may be padding in part. It is a copy either way, since a view would be compiled apart.
+        seen = noisy.clone() if valid is None else torch.where(valid[..., None], noisy, 0)
         x, positions, time, text = self.embedder(seen, t, conditions)
         rotation, mask = Rotation.of(angles(positions, self.options.head_size)), None
         if valid is not None:
