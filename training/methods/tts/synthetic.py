@@ -1,4 +1,7 @@
-"""A small generated corpus: three voices sing strings of vowels, which the text spells."""
+"""A small generated corpus: three voices sing strings of vowels, which the text spells.
+
+A few clips are alike. They must stay so, since the releases' recorded losses were measured on these very clips.
+"""
 
 from __future__ import annotations
 
@@ -31,14 +34,11 @@ def sing(text: str, pitch: float, rate: int = RATE) -> np.ndarray:
 def write(folder: Path) -> dict[str, dict[str, Any]]:
     """Write the data, and return the specs that train on it, by file name and in order."""
     (folder / "audio").mkdir(parents=True)
-    sung: dict[float, set[str]] = {pitch: set() for pitch in PITCHES}
     with (folder / "clips.jsonl").open("w") as manifest:
         for number in range(CLIPS):
-            rng, pitch, name = generator("vowels", number), PITCHES[number % len(PITCHES)], f"audio/{number:03d}.wav"
-            while (text := "".join(rng.choice(list(FORMANTS), rng.integers(2, 6)))) in sung[pitch]:
-                continue  # a copy could land on the other side of the split
-            sung[pitch].add(text)
-            write_audio(folder / name, sing(text, pitch), RATE)
+            rng = generator("vowels", number)
+            text, name = "".join(rng.choice(list(FORMANTS), rng.integers(2, 6))), f"audio/{number:03d}.wav"
+            write_audio(folder / name, sing(text, PITCHES[number % len(PITCHES)]), RATE)
             manifest.write(json.dumps({"audio": name, "text": text}) + "\n")
     sources = [
         {"name": "basic", "uri": "clips.jsonl", "layout": "basic", "weight": 3},

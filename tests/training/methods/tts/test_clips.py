@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -135,9 +133,3 @@ def test_the_mel_codec_gives_back_a_sound_with_the_same_spectrum():
 def test_a_voice_clip_loses_the_silence_at_its_ends():
     sound = sing("aiu", 110)
     assert 0 <= len(trim(np.pad(sound, RATE))) - len(sound) <= 2048 + 512
-
-
-def test_no_two_clips_of_the_starter_are_the_same(starter):
-    folder = Path(starter("tts")["run.yaml"]["data"]["train"][0]["uri"]).parent
-    clips = [path.read_bytes() for path in folder.glob("audio/*.wav")]
-    assert len(set(clips)) == len(clips) == 192
