@@ -116,12 +116,6 @@ def pytest_configure():
     gc.set_threshold(50_000)  # with torch and transformers loaded, a full collection takes a third of a second
 
 
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """One more than the cores, since the tests of faults spend half their time waiting for leases."""
-    return (os.cpu_count() or 1) + 1
-
-
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that no process is left with one when the others are done."""
     longest = ("test_every_method.py", "test_speed.py", "test_fuzzing.py", "tests/service/")

@@ -24,7 +24,7 @@ from .snapshot import REQUESTS, Cluster, Requests, may_grow
 def place(session: Session, moment: datetime, resize_seconds: float) -> None:
     is_due = or_(Job.not_before.is_(None), Job.not_before <= moment)
     is_free = ~Job.awaits_run & ~Job.awaits_build & ~Job.awaits_search
-    columns = REQUESTS.add_columns(Job.checked, Job.reason)
+    columns = REQUESTS.add_columns(Job.checked, Job.reason).order_by(Job.number)  # for those queued at one moment
     queue = session.execute(columns.where(Job.state == "queued", is_free, is_due)).all()
     for row in queue:
         if KINDS[row.kind].devices == "none":
