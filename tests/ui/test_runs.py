@@ -187,6 +187,9 @@ def test_performance_shows_shares_and_the_slowest_rank_and_takes_a_profile(api, 
     visit(f"/runs/{run_id}/performance")
     expect(page.locator("tr", has_text="compute")).to_contain_text("700 ms70%")
     expect(page.get_by_text("Rank 1 on a is the slowest, 50 ms")).to_be_visible()
+    for name, value in (times | {"slowest_by": 0}).items():
+        node.measure(attempt, range(4, 104), f"time/{name}", lambda _, value=value: value)
+    expect(page.get_by_text("is the slowest")).to_be_hidden()
 
     press(page, "Profile 5 steps")
     expect(page.locator("td", has_text="5 steps")).to_be_visible()

@@ -43,7 +43,7 @@ export function performanceTab(context) {
     const parts = STEP.map(([label, color, note]) => ({ label, color, note, seconds: means.series[`time/${label}`].values[0] })).filter((part) => Number.isFinite(part.seconds));
     if (!parts.length) return card("Where a step's time goes", h("p.muted", "This appears with the first steps."));
     const total = parts.reduce((sum, part) => sum + part.seconds, 0);
-    const straggler = slowest && h("div.callout", h("strong", `Rank ${slowest.rank} on ${slowest.node} is the slowest`), `, ${duration(slowest.seconds)} a step behind the median rank.`);
+    const straggler = slowest?.seconds > 0 && h("div.callout", h("strong", `Rank ${slowest.rank} on ${slowest.node} is the slowest`), `, ${duration(slowest.seconds)} a step behind the median rank.`);
     return card("Where a step's time goes", h("p", h("span.figure", duration(total)), ` a step, over the last ${RECENT_STEPS} that were logged.`), shares(parts), straggler);
   }
 

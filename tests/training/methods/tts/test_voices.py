@@ -78,6 +78,15 @@ def write_verifier(folder):
     return str(folder)
 
 
+def test_built_in_scorers_get_the_speech_with_its_text_and_its_recording(spec, asked, encoder, tmp_path):
+    clap = str(encoder("clap"))
+    scorers = [{"score": score, "encoder": clap} for score in ("text_audio_agreement", "frechet_audio_distance")]
+    evaluation = {"when": "final", "data": spec["data"]["train"], "utterances": 2, "scorers": scorers}
+    scores = train(tmp_path / "run", spec, {"evaluation": evaluation, "samples": {"count": 0}}).scores
+    assert scores["text_audio_agreement"]["n"] == 2 and 0 < abs(scores["text_audio_agreement"]["value"]) <= 1
+    assert scores["frechet_audio_distance"]["value"] > 0
+
+
 def test_speech_goes_on_from_a_voice_clip_when_asked_and_from_those_of_a_seed_list(spec, asked, tmp_path):
     model = train(tmp_path / "run", spec).final
 
