@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -19,7 +20,7 @@ from . import prefix, routes
 from .access import auth
 from .db import revisions
 from .monitoring import Monitor, Timed
-from .routes import error_replies
+from .routes import error_replies, polling
 from .service import Service
 from .ui import routes as ui
 
@@ -34,9 +35,7 @@ def create_app(settings: Settings, *, migrate: bool = False, is_personal: bool =
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        gc.freeze()  # or each full collection looks through all that was imported, and every request waits 100 ms
-        gc.set_threshold(20_000)  # so that a page of runs is gone again before a collection would look through it
-        gc.enable()
+        share_the_interpreter()
         async with service.running():
             yield
 
@@ -49,6 +48,7 @@ def create_app(settings: Settings, *, migrate: bool = False, is_personal: bool =
         responses={"4XX": {"description": "Refused", "model": ProblemDetails, "content": refusal}},
     )
     app.state.service, app.state.monitor = service, Monitor(service)
+    app.state.recent = polling.Recent()
     error_replies.install(app)
     app.add_middleware(Timed, monitor=app.state.monitor)
     routers = [subject.router for subject in (*routes.SUBJECTS, ui)]
@@ -56,6 +56,14 @@ def create_app(settings: Settings, *, migrate: bool = False, is_personal: bool =
         app.include_router(router)
     prefix.install(app, settings.public_url, routers)
     return app
+
+
+def share_the_interpreter() -> None:
+    """So that no request waits long for the collector, or for a thread that is thinking."""
+    gc.freeze()  # or each full collection looks through all that was imported, and every request waits 100 ms
+    gc.set_threshold(20_000)  # so that a page of runs is gone again before a collection would look through it
+    gc.enable()
+    sys.setswitchinterval(0.001)  # a heartbeat has to ask for the interpreter a dozen times
 
 
 def listen(host: str, port: int) -> socket.socket:

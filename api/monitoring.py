@@ -72,19 +72,26 @@ class _Chores(Collector):
         yield from (failing, failures)
 
 
-class Monitor:
+class Monitor(Collector):
     def __init__(self, service: Service) -> None:
-        self.registry = CollectorRegistry()
-        self.registry.register(_Cluster(service))
-        self.registry.register(_Chores(service.chores))
-        ProcessCollector(registry=self.registry)
+        self.process: str | None = None  # its number, where several share a port and a scrape meets any one of them
+        self._cluster, self._own = _Cluster(service), CollectorRegistry()
+        self._own.register(_Chores(service.chores))
+        ProcessCollector(registry=self._own)
         self.latency = Histogram(
             "dalsegno_request_seconds",
             "Until this replica began its reply.",
             ["method", "route", "status"],
-            registry=self.registry,
+            registry=self._own,
             buckets=SECONDS,
         )
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._cluster.collect()
+        label = {"process": self.process} if self.process else {}
+        for metric in self._own.collect():
+            metric.samples = [sample._replace(labels=sample.labels | label) for sample in metric.samples]
+            yield metric
 
 
 class Timed:

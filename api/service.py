@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from datetime import datetime
 from functools import partial
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -26,22 +25,13 @@ from .chores import Chore
 from .db.database import Database
 from .db.tables import now
 from .runs import chains, remote_data
-from .scheduling import deadlines, isolation, leases
-from .scheduling.dispatch import Broker, Message, due_messages
-from .scheduling.placing import place
+from .scheduling import leases
+from .scheduling.dispatch import Broker, Message
+from .scheduling.rounds import Rounds
 from .searches.driver import Driver
 from .storage import garbage
 
-
-def tick(
-    session: Session, moment: datetime, lease_seconds: float, unanswered_seconds: float = 0, resize_seconds: float = 300
-) -> list[Message]:
-    """One round of the control plane."""
-    uptime = leases.advance_clock(session, moment, lease_seconds, unanswered_seconds)
-    leases.expire(session, uptime, lease_seconds)
-    deadlines.enforce(session, moment)
-    place(session, moment, resize_seconds)
-    return due_messages(session, moment, uptime)
+LONG_ROUND = 0.1  # seconds of processor time, after which the scheduler rests for as long
 
 
 class Service:
@@ -59,6 +49,7 @@ class Service:
         self._unsent_lock = threading.Lock()
         self._tick_seconds = leases.tick_seconds(settings.lease_seconds)
         self._ticked_at = self._answered_at = time.monotonic()
+        self.rounds = Rounds(self.database, settings.lease_seconds, settings.resize_seconds)
         self._scheduling = Chore("scheduling", self._schedule, self._tick_seconds)
         self._sending = Chore("sending to the broker", self._send, 60)
         self.check_again = partial(remote_data.check_again, self)
@@ -113,16 +104,16 @@ class Service:
             await asyncio.sleep(self._tick_seconds)
 
     def _schedule(self) -> None:
-        with self.database.deciding() as session:
-            moment = time.monotonic()
-            unanswered = max(moment - max(self._ticked_at, self._answered_at + 2 * self._tick_seconds), 0)
-            messages = tick(session, now(), self.settings.lease_seconds, unanswered, self.settings.resize_seconds)
-            self._ticked_at = moment
-            faults = isolation.faults(session)
+        moment, began = time.monotonic(), time.thread_time()
+        unanswered = max(moment - max(self._ticked_at, self._answered_at + 2 * self._tick_seconds), 0)
+        messages, faults = self.rounds.take(now(), unanswered)
+        self._ticked_at = moment
         if messages:
             with self._unsent_lock:
                 self._unsent |= dict.fromkeys(messages)
             self._sending.wake()
+        if (busy := time.thread_time() - began) > LONG_ROUND:  # requests share the interpreter's lock with it
+            time.sleep(min(busy, self._tick_seconds))
         if faults:
             raise ExceptionGroup(f"{faults[0]!r} {' '.join(faults[0].__notes__)}; the other jobs went on", faults)
 

@@ -6,14 +6,14 @@ from .results import medians, report
 from .series import BATCH, Ours, Theirs, curve
 from .services import Api, Mlflow, side_by_side
 
-REQUESTS, WARM_UPS = 25, 5
+REQUESTS, WARM_UPS = 41, 5
 
 
 def measure(kind: str, api: Api, mlflow: Mlflow) -> None:
     values = curve((WARM_UPS + REQUESTS) * BATCH)
     ours, theirs = iter(Ours.on(api).batches(values)), iter(Theirs.on(mlflow).batches(values))
     took = medians(lambda: next(ours)(), lambda: next(theirs)(), repeats=REQUESTS, warm_ups=WARM_UPS)
-    report(f"ingest, {kind}", BATCH / took[0], BATCH / took[1], unit="points/s", against="MLflow", at_least=20)
+    report(f"ingest, {kind}", BATCH / took[0], BATCH / took[1], unit="points/s", against="MLflow", at_least=30)
 
 
 def main() -> None:

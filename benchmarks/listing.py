@@ -11,6 +11,7 @@ from .results import medians, report
 from .services import Api, Mlflow, side_by_side
 
 RUNS, PAGE = 2000, 100
+AS_MLFLOW = "name,project,owner,state,created_at,ended_at,latest,spec"  # what its answer has; the tags are in the spec
 
 
 def finished_run(api: Api) -> str:
@@ -24,8 +25,8 @@ def copy_ours(api: Api, run_id: str, copies: int) -> None:
     multiply(api, run_id, copies, ["jobs", "tags", "attempts", "placements", "series"])
 
 
-def our_page(api: Api) -> Callable[[], bytes]:
-    return api.line.prepare("GET", f"/runs?limit={PAGE}")
+def our_page(api: Api, fields: str | None = None) -> Callable[[], bytes]:
+    return api.line.prepare("GET", f"/runs?limit={PAGE}" + (f"&fields={fields}" if fields else ""))
 
 
 def fill_theirs(mlflow: Mlflow, like: dict) -> None:
@@ -47,12 +48,13 @@ def main() -> None:
         copy_ours(api, run_id := finished_run(api), RUNS - 1)
         fill_theirs(mlflow, api.line.ask("GET", f"/runs/{run_id}"))
         search = {"experiment_ids": ["0"], "max_results": PAGE}
-        pages = our_page(api), mlflow.line.prepare("POST", "/api/2.0/mlflow/runs/search", search)
+        pages = our_page(api, AS_MLFLOW), mlflow.line.prepare("POST", "/api/2.0/mlflow/runs/search", search)
         if not len(json.loads(pages[0]())["items"]) == len(json.loads(pages[1]())["runs"]) == PAGE:
             raise RuntimeError("a page is not full")
-        ours, theirs = (1000 * took for took in medians(*pages, repeats=21))
+        ours, theirs, whole = (1000 * took for took in medians(*pages, our_page(api), repeats=21))
         work = f"first page of {RUNS:,} runs, {kind}"
-        report(work, ours, theirs, unit="ms", against="MLflow", at_least=5, inverse=True)
+        report(work, ours, theirs, unit="ms", against="MLflow", at_least=10, inverse=True)
+        report("the same with every field", whole, theirs, unit="ms", against="MLflow", inverse=True)
 
 
 if __name__ == "__main__":

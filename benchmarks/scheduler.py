@@ -1,28 +1,34 @@
 """Times the scheduling function on 1,000 nodes of 8 GPUs and 10,000 waiting jobs.
 
 Each figure is also given as a ratio to sorting the same queue, which any scheduler has to do.
-With `--database URL` (an empty one), a whole round of the control plane is timed at that size too.
+Then whole rounds of the control plane are timed at that size, on each database, with a node that beats meanwhile.
 """
 
 from __future__ import annotations
 
-import argparse
 import random
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from statistics import median
 
 import dalsegno
+from dalsegno.api.app import share_the_interpreter
 from dalsegno.api.db import revisions
 from dalsegno.api.db.database import Database
 from dalsegno.api.db.tables import now
 from dalsegno.api.jobs import jobs
 from dalsegno.api.scheduling import leases
+from dalsegno.api.scheduling.rounds import Rounds
 from dalsegno.api.scheduling.scheduler import schedule
 from dalsegno.api.scheduling.shapes import Machine, Request, Running, Share
-from dalsegno.api.service import tick
 from dalsegno.spec.sections import Resources
-from dalsegno.wire.protocol import Registration
+from dalsegno.wire.protocol import Heartbeat, Registration
 
 from .results import medians, note, report, seconds
+from .services import databases
 
 NODES, GPUS, JOBS = 1000, 8, 10_000
 SHAPES = [(1, 1)] * 4 + [(1, 2), (1, 4), (1, 8), (1, 8), (4, 8), (16, 8)]  # nodes, and processes on each
@@ -49,7 +55,30 @@ def time_function(queue: list[Request]) -> None:
         note(f"{len(decisions.starts)} starts, {len(decisions.preemptions)} preemptions")
 
 
-def time_rounds(queue: list[Request], url: str) -> None:
+def with_heartbeats(database: Database, work: Callable[[], float]) -> str:
+    """How long the work says it took, and how long heartbeats took meanwhile."""
+    done, took = threading.Event(), []
+
+    def beat() -> None:
+        with database.recording() as session:
+            leases.heartbeat(session, Heartbeat(node="0", boot="0"))
+
+    def beat_on() -> None:
+        while not done.wait(0.02):
+            took.append(1000 * seconds(beat))
+
+    with ThreadPoolExecutor(1) as pool:
+        beating = pool.submit(beat_on)
+        try:
+            own = work()
+            time.sleep(0.05)
+        finally:
+            done.set()
+    beating.result()
+    return f"{1000 * own:,.0f} ms; heartbeats took {median(took):.1f} ms at the median and {max(took):.0f} at most"
+
+
+def time_rounds(queue: list[Request], kind: str, url: str) -> None:
     database = Database(url)
     revisions.migrate(database)
     with database.deciding() as session:
@@ -59,24 +88,26 @@ def time_rounds(queue: list[Request], url: str) -> None:
         for job in queue:
             resources = Resources(nodes=job.nodes, processes_per_node=job.processes, priority=job.priority)
             jobs.enqueue(session, "run", resources, checked=True, owner="benchmark", request={}, spec={})
-    moment = now()
+    one_round = partial(Rounds(database, lease_seconds=60, resize_seconds=300).take, now())
 
-    def one_round() -> None:
-        with database.deciding() as session:
-            tick(session, moment, 60)
+    def after_a_change() -> None:
+        with database.deciding():
+            pass
+        one_round()
 
-    note(f"the round that fills the cluster: {1000 * seconds(one_round):.0f} ms")
-    note(f"a round once it is full: {1000 * medians(one_round)[0]:.0f} ms")
+    note(f"{kind}, the round that fills the cluster: {with_heartbeats(database, partial(seconds, one_round))}")
+    note(f"{kind}, full, after a change: {with_heartbeats(database, lambda: medians(after_a_change)[0])}")
+    note(f"{kind}, full, with no change: {with_heartbeats(database, lambda: medians(one_round, repeats=50)[0])}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--database")
-    url, rng = parser.parse_args().database, random.Random(0)
+    rng = random.Random(0)
     waiting = [Request(str(n), rng.randrange(3), n, False, *rng.choice(SHAPES), "auto") for n in range(JOBS)]
     time_function(waiting)
-    if url:
-        time_rounds(waiting, url)
+    share_the_interpreter()
+    with databases() as kinds:
+        for kind, new in kinds.items():
+            time_rounds(waiting, kind, new())
 
 
 if __name__ == "__main__":

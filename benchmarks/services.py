@@ -60,8 +60,8 @@ def until(condition: Callable[[], object], every: float = 0.02) -> None:
 class Line:
     """One kept connection, from the standard library: a richer client would cost as much as some of the answers."""
 
-    def __init__(self, port: int, token: str = TOKEN) -> None:
-        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+    def __init__(self, port: int, token: str = TOKEN, headers: dict[str, str] | None = None) -> None:
+        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json", **(headers or {})}
         self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
         self._used_at = 0.0
 
@@ -145,16 +145,16 @@ class DalSegno(Server):
 
 
 class Api(DalSegno):
-    def __init__(self, database_url: str) -> None:
+    def __init__(self, database_url: str, *flags: str, **settings: str) -> None:
         super().__init__()
-        self.database_url = database_url
+        self.database_url, self._flags, self._settings = database_url, flags, settings
         database = Database(database_url)
         revisions.migrate(database)
         database.engine.dispose()
 
     def launch(self) -> tuple[Sequence[Any], dict[str, str]]:
         own = {"DALSEGNO_DATABASE_URL": self.database_url, "DALSEGNO_DATA_ROOTS": "/data"}
-        return [*DALSEGNO, "api", "--port", str(self.port)], self.environment() | own
+        return [*DALSEGNO, "api", "--port", str(self.port), *self._flags], self.environment() | own | self._settings
 
 
 class Up(DalSegno):

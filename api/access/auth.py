@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import secrets
 import time
+from collections.abc import Iterable
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import NamedTuple
 
 from pydantic import SecretStr
@@ -29,8 +31,9 @@ HOLDERS: dict[Role, tuple[Role, ...]] = {
     "worker": ("worker", "admin"),
     "admin": ("admin",),
 }
-_VALID = select(Token.name, Token.role, Token.expires_at, Token.run_code, Token.id).filter_by(
-    digest=bindparam("digest"), revoked_at=None
+IN_USE_SECONDS, MOST_RENEWED = 60, 5000
+_VALID = select(Token.digest, Token.name, Token.role, Token.expires_at, Token.run_code, Token.id).where(
+    Token.digest.in_(bindparam("digests", expanding=True)), Token.revoked_at.is_(None)
 )
 
 
@@ -97,32 +100,45 @@ def adopt(session: Session, role: Role, given: SecretStr | None) -> None:
         issue(session, _SETTINGS, role, role, secret)
 
 
-def _look_up(database: Session | Connection, secret: str | None) -> Holder:
+def _look_up(database: Session | Connection, secret: str | None, others: Iterable[str] = ()) -> dict[str, Holder]:
+    """By digest: this token's holder, and those of the other digests that are valid."""
     if not secret:
         raise Unauthorized("send a token, as 'Authorization: Bearer TOKEN'")
-    token = database.execute(_VALID, {"digest": _digest(secret)}).one_or_none()
-    if token is None:
+    found = {row[0]: Holder(*row[1:]) for row in database.execute(_VALID, {"digests": [_digest(secret), *others]})}
+    if _digest(secret) not in found:
         raise Unauthorized("this token is unknown or revoked")
-    return Holder(*token)
+    return found
 
 
 class Callers:
-    """Remembers valid tokens for a moment, since looking one up is a third of the cost of a poll."""
+    """Remembers valid tokens for a moment, since looking one up is a third of the cost of a poll.
+
+    When one has to be looked up again, so are all that are in use, in the same query.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._seen: dict[str, tuple[float, Holder]] = {}  # by digest
+        self._used_at: dict[str, float] = {}
 
     def recall(self, secret: str | None) -> Holder | None:
-        seen = self._seen.get(_digest(secret or ""))
-        return seen[1] if seen and time.monotonic() - seen[0] < REMEMBERED_SECONDS else None
+        digest, moment = _digest(secret or ""), time.monotonic()
+        if (seen := self._seen.get(digest)) is None:
+            return None
+        self._used_at[digest] = moment
+        return seen[1] if moment - seen[0] < REMEMBERED_SECONDS else None
 
     def look_up(self, secret: str | None) -> Holder:
-        asked_at = time.monotonic()
+        if holder := self.recall(secret):  # another request has seen to it while this one waited
+            return holder
+        digest, asked_at = _digest(secret or ""), time.monotonic()
+        used = self._used_at.copy() if digest in self._seen else {}
+        others = (other for other, moment in used.items() if asked_at - moment < IN_USE_SECONDS)
+        self._seen.pop(digest, None)  # so a revoked token costs one such query, and no more
         with self._database.single_query() as connection:
-            holder = _look_up(connection, secret)
-        self._seen[_digest(secret or "")] = asked_at, holder
-        return holder
+            found = _look_up(connection, secret, islice(others, MOST_RENEWED))
+        self._seen.update({one: (asked_at, holder) for one, holder in found.items()})
+        return found[digest]
 
     def revoke(self, who: Holder, token_id: str) -> None:
         with self._database.deciding() as session:
@@ -144,4 +160,4 @@ def permit(holder: Holder, role: Role) -> Caller:
 
 
 def authorize(session: Session, secret: str | None, role: Role) -> Caller:
-    return permit(_look_up(session, secret), role)
+    return permit(_look_up(session, secret)[_digest(secret or "")], role)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from dalsegno import schemas
@@ -19,11 +19,13 @@ from ..errors import Forbidden
 from .auth import Holder
 
 OTHERS = "*"  # the name of the rules that hold wherever a project has none of that kind
+_RULES = select(Project.members, Project.max_priority).where(Project.name.in_([bindparam("name"), OTHERS]))
+_RULES = _RULES.order_by(Project.name == OTHERS)
 
 
 def _rule(session: Session, name: str, column: InstrumentedAttribute[Any]) -> Any:
-    stated = select(column).where(Project.name.in_([name, OTHERS]), column.is_not(None))
-    return session.scalar(stated.order_by(Project.name == OTHERS).limit(1))
+    stated = (getattr(row, column.key) for row in session.execute(_RULES, {"name": name}))
+    return next((value for value in stated if value is not None), None)
 
 
 def require_member(session: Session, who: Holder, project: str | None, advice: str = "") -> None:

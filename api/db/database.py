@@ -8,20 +8,24 @@ takes the place of a lock order; `docs/deployment.md` says where it stops scalin
 from __future__ import annotations
 
 import json
+import secrets
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_core import from_json
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, bindparam, create_engine, event, make_url, update
 from sqlalchemy.exc import ArgumentError, DisconnectionError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import ORMExecuteState, Session
 
 from dalsegno.errors import DalSegnoError
 
+from .tables import Clock
+
+T = TypeVar("T")
 CONTROL_LOCK = 0x64_73_67_6E
 TRUSTED_SECONDS = 2  # for which a connection that has just answered is not pinged
 
@@ -39,7 +43,7 @@ _BEGIN = {
 }
 
 
-def _parse_json(text: str | bytes) -> Any:
+def parse_json(text: str | bytes) -> Any:
     try:
         return from_json(text)
     except ValueError:  # the fast parser refuses lone surrogates and deep nesting, which the standard one wrote
@@ -47,7 +51,7 @@ def _parse_json(text: str | bytes) -> Any:
 
 
 CONNECTIONS = 48  # one for each thread in `capacity.py`, and for each chore
-_SHARED = {"pool_size": 16, "max_overflow": CONNECTIONS - 16, "pool_use_lifo": True, "json_deserializer": _parse_json}
+_SHARED = {"pool_size": 16, "max_overflow": CONNECTIONS - 16, "pool_use_lifo": True, "json_deserializer": parse_json}
 
 
 def _postgres(url: URL) -> Engine:
@@ -99,6 +103,27 @@ def connect(database_url: str) -> Engine:
     raise DalSegnoError("DALSEGNO_DATABASE_URL: expected postgresql://... or sqlite:///...")
 
 
+_MARK = update(Clock).values(decided=bindparam("mark"))
+
+
+def new_mark() -> int:
+    return secrets.randbits(63)
+
+
+class _WouldWrite(BaseException):
+    """No handler of a job's faults must take it for one."""
+
+
+def _refuse_changed_rows(session: Session, *_: object) -> None:
+    if session.new or session.deleted or any(map(session.is_modified, session.dirty)):
+        raise _WouldWrite
+
+
+def _refuse_writing(statement: ORMExecuteState) -> None:
+    if not statement.is_select:
+        raise _WouldWrite
+
+
 class Database:
     def __init__(self, url: str) -> None:
         self.engine = connect(url)
@@ -117,7 +142,25 @@ class Database:
     def recording(self) -> AbstractContextManager[Session]:
         return self._transaction("recording", self._turn)
 
-    def deciding(self) -> AbstractContextManager[Session]:
+    @contextmanager
+    def deciding(self) -> Iterator[Session]:
+        """It leaves a mark, by which the scheduler of every replica knows to look again."""
+        with self.alone() as session:
+            yield session
+            if session.in_transaction():  # and has not been rolled back
+                session.connection().execute(_MARK, {"mark": new_mark()})
+
+    def deciding_if_need_be(self, work: Callable[[Session], T]) -> T:
+        """For work that mostly finds nothing to do. It runs on a snapshot, and anew under the lock if it writes."""
+        with suppress(_WouldWrite), self.reading() as session:
+            event.listen(session, "before_flush", _refuse_changed_rows)
+            event.listen(session, "do_orm_execute", _refuse_writing)
+            return work(session)
+        with self.deciding() as session:
+            return work(session)
+
+    def alone(self) -> AbstractContextManager[Session]:
+        """As `deciding`, for a database that may not have its tables yet."""
         return self._transaction("deciding", self._turn)
 
     @contextmanager

@@ -36,7 +36,7 @@ def revisions() -> list[str]:
 def _inspect(database: Database) -> Iterator[tuple[Connection, bool]]:
     """A connection, and whether the database is at the newest revision."""
     try:
-        with database.deciding() as session:
+        with database.alone() as session:
             connection, known = session.connection(), revisions()
             has_tables = inspect(connection).has_table("alembic_version")
             current = connection.scalar(text("SELECT version_num FROM alembic_version")) if has_tables else None

@@ -155,6 +155,9 @@ class Clock(Base):
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     uptime: Mapped[float]
     ticked_at: Mapped[datetime]
+    # Each is drawn anew, and not counted, so that a restore cannot bring back a value that somebody is waiting on.
+    decided: Mapped[int] = mapped_column(server_default="0")  # by every deciding transaction
+    placed: Mapped[int] = mapped_column(server_default="0")  # by every one that carries out part of a plan
 
 
 class Node(Base):

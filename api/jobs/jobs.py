@@ -27,11 +27,10 @@ UNCHECKED = "waiting for a worker to check its paths"
 UNSCHEDULED = "waiting to be scheduled"
 
 _BY_ID = select(Job).where(Job.id == bindparam("id"), Job.kind == bindparam("kind"))
-_LOCKED = _BY_ID.with_for_update(key_share=True)
 
 
-def find(session: Session, kind: JobKind, job_id: str, *, lock: bool = False) -> Job:
-    job = session.scalar(_LOCKED if lock else _BY_ID, {"id": job_id, "kind": kind})
+def find(session: Session, kind: JobKind, job_id: str) -> Job:
+    job = session.scalar(_BY_ID, {"id": job_id, "kind": kind})
     if job is None:
         raise audit.absence(session, kind, job_id)
     return job

@@ -63,7 +63,7 @@ class RecordWriter:
         for name in unfit:
             del self._points[name]
         if self._points:
-            metrics.append(self._session, self._job, self._points, by_trainer=True)
+            metrics.append(self._session, self._job, self._points)
         if self._lines:
             logs.append(self._session, self._job, self._lines)
         return unfit

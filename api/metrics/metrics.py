@@ -9,15 +9,17 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import BigInteger, Text, bindparam, delete, func, insert, literal, select
+from sqlalchemy import BigInteger, Text, bindparam, delete, func, insert, literal, select, update
 from sqlalchemy.orm import Session
 
 from dalsegno.errors import Problem, SpecError
 from dalsegno.wire.nonfinite import to_json
 
+from ..accounts import audit
 from ..db.tables import Job, Rewind, Series, SeriesChunk, SeriesTail
 from ..errors import Conflict, NotFound
 from . import arrays, sparklines
@@ -33,6 +35,29 @@ UNLISTED = ","
 
 Columns = tuple[Sequence[int], Sequence[float]]  # steps and values
 
+
+@dataclass(slots=True)
+class Head:
+    """What a write needs of its run. This and `_Series` are plain rows, since the ORM's would be half of its cost."""
+
+    id: str
+    project: str | None
+    revision: int
+    latest: dict[str, Any]
+
+
+@dataclass(slots=True)
+class _Series:
+    id: int
+    name: str
+    is_trainers: bool
+    sealed_to: int
+    sealed_revision: int
+    tail_points: int
+    last_step: int | None
+    last_value: float | None
+
+
 # Building a statement costs more than running it, so those of every write and every poll are built once.
 _run = bindparam("run", type_=Text)
 _since, _first, _last = (bindparam(name, type_=BigInteger) for name in ("since", "first", "last"))
@@ -43,7 +68,12 @@ _OVERVIEW = (
     .where(Job.id == _run, Job.kind == "run")
     .order_by(Series.name)
 )
-_NAMED = select(Series).where(Series.job_id == _run, Series.name.in_(bindparam("names", expanding=True)))
+_HEAD = select(Job.id, Job.project, Job.revision, Job.latest).where(Job.id == _run, Job.kind == "run")
+_HEAD, _SAVE_HEAD = _HEAD.with_for_update(key_share=True), update(Job).where(Job.id == _run)
+_COLUMNS = [getattr(Series, field.name) for field in fields(_Series)]
+_CHANGING = ("sealed_to", "sealed_revision", "tail_points", "last_step", "last_value")
+_NAMED = select(*_COLUMNS).where(Series.job_id == _run, Series.name.in_(bindparam("names", expanding=True)))
+_SAVE_SERIES = update(Series).where(Series.id == bindparam("series"))
 _TAILS = select(SeriesTail.series_id, SeriesTail.points).order_by(SeriesTail.revision)
 _TAILS = _TAILS.where(SeriesTail.series_id.in_(bindparam("ids", expanding=True)), SeriesTail.revision > _since)
 _TAKE_TAIL = (
@@ -60,12 +90,27 @@ _TAKE_CHUNKS = delete(SeriesChunk).where(_touched).returning(SeriesChunk.points)
 _ADD_TAIL, _ADD_CHUNK = insert(SeriesTail), insert(SeriesChunk)
 
 
-def append(session: Session, job: Job, new: Mapping[str, Columns], *, by_trainer: bool) -> None:
-    """The caller holds the job's row."""
-    claimed = _claim(session, job, new, by_trainer)
-    job.revision += 1
-    if by_trainer and sparklines.SERIES in new:
+def hold(session: Session, run_id: str) -> Head:
+    if (row := session.connection().execute(_HEAD, {"run": run_id}).one_or_none()) is None:
+        raise audit.absence(session, "run", run_id)
+    return Head(*row)
+
+
+def add_own(session: Session, run: Head, new: Mapping[str, Columns]) -> None:
+    """A user's series, for a run that the caller holds."""
+    _append(session, run, new, _claim(session, run.id, new, by_trainer=False))
+    session.connection().execute(_SAVE_HEAD, {"run": run.id, "revision": run.revision, "latest": run.latest})
+
+
+def append(session: Session, job: Job, new: Mapping[str, Columns]) -> None:
+    """The trainer's series. The caller holds the job's row."""
+    _append(session, job, new, _claim(session, job.id, new, by_trainer=True))
+    if sparklines.SERIES in new:
         job.sparkline = sparklines.extended(job.sparkline, *new[sparklines.SERIES])
+
+
+def _append(session: Session, job: Job | Head, new: Mapping[str, Columns], claimed: Sequence[_Series]) -> None:
+    job.revision += 1
     tail_rows = []
     for series in claimed:
         steps, values = new[series.name]
@@ -82,7 +127,7 @@ def append(session: Session, job: Job, new: Mapping[str, Columns], *, by_trainer
         elif len(points):
             series.tail_points += len(points)
             tail_rows.append({"series_id": series.id, "revision": job.revision, "points": points.tobytes()})
-    _show_latest(job, claimed)
+    _save(session, job, claimed)
     if tail_rows:
         session.connection().execute(_ADD_TAIL, tail_rows)
 
@@ -102,7 +147,7 @@ def withdraw(session: Session, job: Job, step: int) -> None:
         )
         _set_last(series, arrays.merged(map(arrays.unpack, session.scalars(last_chunk))))
     if affected:
-        _show_latest(job, affected)
+        _save(session, job, affected)
         job.revision, job.sparkline = job.revision + 1, sparklines.up_to(job.sparkline, step)
         session.add(Rewind(job_id=job.id, revision=job.revision, step=step))
 
@@ -111,9 +156,8 @@ def inherit(session: Session, fork: Job, parent: Job, step: int) -> None:
     """Copy the trainer's points up to `step`, so that the fork's charts outlive its parent."""
     fork.revision, fork.sparkline = parent.revision, sparklines.up_to(parent.sparkline, step)
     for series in _trainers(session, parent):
-        own = {column.name: getattr(series, column.name) for column in Series.__table__.columns}
-        session.add(copy := Series(**own | {"id": None, "job_id": fork.id}))
-        session.flush()
+        own = {name: getattr(series, name) for name in ("name", "is_trainers", *_CHANGING)}
+        [copy] = _make(session, [own | {"job_id": fork.id}])
         _show_latest(fork, [copy])
         for table, wanted in ((SeriesChunk, [SeriesChunk.first_step <= step]), (SeriesTail, [])):
             columns = [column for column in table.__table__.columns if column.name != "series_id"]
@@ -190,24 +234,21 @@ def _read(session: Session, series: Any, points: np.ndarray, bounds: dict[str, A
     return arrays.in_buckets(np.frombuffer(b"".join(parts), SPAN), most)
 
 
-def _claim(session: Session, job: Job, new: Mapping[str, Columns], by_trainer: bool) -> list[Series]:
+def _claim(session: Session, job_id: str, new: Mapping[str, Columns], by_trainer: bool) -> list[_Series]:
     """The series that are to be written, made if need be."""
     if not by_trainer and len(new) > MAX_OWN_SERIES:
         raise _too_many()
-    with session.no_autoflush:  # or the job's row is written twice
-        known = {series.name: series for series in session.scalars(_NAMED, {"run": job.id, "names": list(new)})}
+    connection = session.connection()
+    known = {row.name: _Series(*row) for row in connection.execute(_NAMED, {"run": job_id, "names": list(new)})}
     for name in new if not by_trainer else ():
         if name in RESERVED or (name in known and known[name].is_trainers):
             raise Conflict(f"the series '{name}' is the trainer's; choose another name")
     names = [name for name, (steps, _) in new.items() if steps]
-    if made := {name: Series(job_id=job.id, name=name, is_trainers=by_trainer) for name in names if name not in known}:
-        session.add_all(made.values())
-        if (
-            session.scalars(select(func.count()).where(Series.job_id == job.id, ~Series.is_trainers)).one()
-            > MAX_OWN_SERIES
-        ):
+    if made := [{"job_id": job_id, "name": name, "is_trainers": by_trainer} for name in names if name not in known]:
+        known |= {series.name: series for series in _make(session, made)}
+        own = select(func.count()).where(Series.job_id == job_id, ~Series.is_trainers)
+        if connection.scalars(own).one() > MAX_OWN_SERIES:
             raise _too_many()
-    known |= made
     return [known[name] for name in names if known[name].is_trainers == by_trainer]  # a user who came first keeps it
 
 
@@ -215,23 +256,33 @@ def _too_many() -> SpecError:
     return SpecError(Problem("series", f"a run takes at most {MAX_OWN_SERIES:,} series of your own"))
 
 
-def _trainers(session: Session, job: Job) -> Sequence[Series]:
-    return session.scalars(select(Series).where(Series.job_id == job.id, Series.is_trainers)).all()
+def _trainers(session: Session, job: Job) -> list[_Series]:
+    return [_Series(*row) for row in session.execute(select(*_COLUMNS).filter_by(job_id=job.id, is_trainers=True))]
 
 
-def _take_tail(session: Session, series: Series) -> np.ndarray:
+def _make(session: Session, rows: list[dict[str, Any]]) -> list[_Series]:
+    return [_Series(*row) for row in session.connection().execute(insert(Series).returning(*_COLUMNS), rows)]
+
+
+def _save(session: Session, job: Job | Head, changed: Sequence[_Series]) -> None:
+    if rows := [{"series": one.id} | {name: getattr(one, name) for name in _CHANGING} for one in changed]:
+        session.connection().execute(_SAVE_SERIES, rows)
+    _show_latest(job, changed)
+
+
+def _take_tail(session: Session, series: _Series) -> np.ndarray:
     rows = session.connection().execute(_TAKE_TAIL, {"id": series.id}).all() if series.tail_points else []
     series.tail_points = 0
     return arrays.merged(points for _, points in sorted(rows))
 
 
-def _take_chunks(session: Session, series: Series, first: int, last: int) -> np.ndarray:
+def _take_chunks(session: Session, series: _Series, first: int, last: int) -> np.ndarray:
     """Remove the chunks that reach into a range of steps, and return their points."""
     packed = session.connection().scalars(_TAKE_CHUNKS, {"id": series.id, "first": first, "last": last})
     return arrays.merged(map(arrays.unpack, packed))
 
 
-def _seal(session: Session, series: Series, points: np.ndarray) -> None:
+def _seal(session: Session, series: _Series, points: np.ndarray) -> None:
     if not len(points):
         return
     first, last = points["step"][[0, -1]].tolist()
@@ -253,12 +304,12 @@ def _seal(session: Session, series: Series, points: np.ndarray) -> None:
     series.sealed_revision = max(series.sealed_revision, int(points["revision"].max()))
 
 
-def _set_last(series: Series, points: np.ndarray) -> None:
+def _set_last(series: _Series, points: np.ndarray) -> None:
     step, value, _ = points[-1].item() if len(points) else (None, math.nan, None)
     series.last_step, series.last_value = step, None if math.isnan(value) else value
 
 
-def _show_latest(job: Job, changed: Iterable[Series]) -> None:
+def _show_latest(job: Job | Head, changed: Iterable[_Series]) -> None:
     latest = dict(job.latest)
     for series in (one for one in changed if not one.name.startswith(UNLISTED)):
         latest[series.name] = "NaN" if series.last_value is None else to_json(series.last_value)

@@ -30,7 +30,7 @@ from . import (
 
 # A request is tried against each route in turn, so the busiest come first.
 SUBJECTS = (
-    *(workers, runs, metrics, jobs, about, sweeps, stream, insights, checkpoints, models, evaluations, preparations),
+    *(metrics, workers, runs, jobs, about, sweeps, stream, insights, checkpoints, models, evaluations, preparations),
     *(searches, cluster, code, comparisons, uploads, secrets, tokens, webhooks, projects, accounts, storage),
     *(listening, drafts),
 )

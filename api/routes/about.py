@@ -59,7 +59,7 @@ def openapi(request: Request) -> dict[str, Any]:
 
 @router.get("/metrics", dependencies=[VIEWER], response_class=PlainTextResponse)
 def prometheus_metrics(request: Request) -> Response:
-    return Response(generate_latest(request.app.state.monitor.registry), media_type=CONTENT_TYPE_LATEST)
+    return Response(generate_latest(request.app.state.monitor), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/chores", dependencies=[ADMIN])

@@ -98,8 +98,8 @@ IdempotencyKey = Annotated[str | None, Header(max_length=255, description="Repea
 
 @dataclass
 class _Paging:
-    limit: Annotated[int, Query(ge=1, le=10_000)] = 100
-    cursor: Annotated[str | None, Query(description="`next_cursor` of the page before.")] = None
+    limit: int
+    cursor: str | None
 
     def page(
         self,
@@ -136,17 +136,25 @@ class _Paging:
         return Page(items=items[: self.limit], next_cursor=more)
 
     def in_pieces(self, read: Callable[[_Paging], Page[Any]], warnings: Sequence[str] = ()) -> Iterator[bytes]:
-        """The page as JSON, read as several shorter ones: for rows that can be large."""
+        """The page as JSON, read as several shorter ones: for rows that can be large. An item may be JSON already."""
         cursor, left = self.cursor, self.limit
         yield b'{"items":['
         while left:
             page = read(_Paging(min(left, ROWS_AT_ONCE), cursor))
-            yield b"," * (left < self.limit) + to_json(page.items)[1:-1]
+            are_encoded = page.items and isinstance(page.items[0], bytes)
+            yield b"," * (left < self.limit) + (b",".join(page.items) if are_encoded else to_json(page.items)[1:-1])
             cursor, left = page.next_cursor, left - len(page.items) if page.next_cursor else 0
         yield b'],"next_cursor":%b%b}' % (to_json(cursor), b',"warnings":' + to_json(warnings) if warnings else b"")
 
 
-Paging = Annotated[_Paging, Depends()]
+async def _paging(  # FastAPI would hand a plain function, or the class itself, to a thread
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+    cursor: Annotated[str | None, Query(description="`next_cursor` of the page before.")] = None,
+) -> _Paging:
+    return _Paging(limit, cursor)
+
+
+Paging = Annotated[_Paging, Depends(_paging)]
 
 
 def whole_number(cursor: str) -> int:

@@ -14,10 +14,10 @@ from ..jobs import controls, jobs
 from ..runs import rows
 from . import views
 from .inputs import ADMIN, MEMBER, VIEWER, Bounded, Paging, TheService
-from .lanes import LaneRoute
+from .polling import PolledRoute
 from .replies import encoded, streamed
 
-router = APIRouter(dependencies=[VIEWER], route_class=LaneRoute)
+router = APIRouter(dependencies=[VIEWER], route_class=PolledRoute)
 
 
 def _add_routes(kind: JobKind) -> None:

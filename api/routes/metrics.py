@@ -13,10 +13,10 @@ from ..access import projects
 from ..jobs import jobs
 from ..metrics import clock, history, metrics
 from .inputs import VIEWER, Bounded, Member, TheService, whole_number
-from .lanes import LaneRoute
+from .polling import PolledRoute
 from .replies import encoded, streamed
 
-router = APIRouter(dependencies=[VIEWER], route_class=LaneRoute)
+router = APIRouter(dependencies=[VIEWER], route_class=PolledRoute)
 MOST_POINTS = 1_000_000
 
 
@@ -66,11 +66,11 @@ def add_metrics(service: TheService, who: Member, run_id: str, body: schemas.New
     if (count := sum(len(steps) for steps, _ in columns.values())) > MOST_POINTS:
         raise SpecError(Problem("series", f"a request may hold {MOST_POINTS:,} points; send these in parts"))
     with service.database.recording() as session:
-        run, stream = jobs.find(session, "run", run_id, lock=True), (who.token_id, run_id)
+        head, stream = metrics.hold(session, run_id), (who.token_id, run_id)
         if service.audited_streams.holds(stream):
-            projects.require_member(session, who, run.project)
+            projects.require_member(session, who, head.project)
         else:
-            projects.permit(session, who, "add_metrics", run, series=list(columns)[:10])
-        metrics.append(session, run, columns, by_trainer=False)
+            projects.permit(session, who, "add_metrics", jobs.find(session, "run", run_id), series=list(columns)[:10])
+        metrics.add_own(session, head, columns)
     service.audited_streams.add(stream)
     return encoded(schemas.Written(points=count))

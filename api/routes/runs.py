@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from sqlalchemy import Select
+from sqlalchemy.orm import Session
 
 from dalsegno import documents, schemas
 from dalsegno.errors import DalSegnoError, Problem, SpecError
@@ -22,7 +23,7 @@ from ..errors import Conflict
 from ..evaluations import rankings
 from ..jobs import controls, jobs
 from ..jobs.states import note
-from ..runs import filters, rows, submissions
+from ..runs import fields, filters, rows, submissions
 from ..runs.remote_data import RemoteData
 from ..runs.submissions import MAX_SPEC
 from . import views
@@ -40,6 +41,7 @@ _SORT = (
     "`created`, `name`, `state`, `method`, `step`, `loss` or a metric, from the least; a score or `primary`, from the "
     "best. A `-` before it reverses the order. Default: newest first."
 )
+_FIELDS = "Comma-separated. Each run then has only these and its `id`, which is several times quicker. Default: all."
 
 
 async def _spec_bytes(request: Request) -> bytes:
@@ -98,6 +100,17 @@ Matching = Annotated[Select[Any], Depends(_matching)]
 Sort = Annotated[str | None, Query(max_length=251, description=_SORT)]
 
 
+def _reader(session: Session, wanted: str | None) -> tuple[Callable[[Select[Any]], Any], Callable[[Any], Any]]:
+    """What loads a list's rows, and what shows one."""
+    if wanted is None:
+        return partial(rows.load, session), partial(views.run, in_list=True)
+    if fields.are_stored(names := fields.parse(wanted)):
+        return fields.reader(session, names)
+    return partial(
+        rows.load, session
+    ), lambda row: views.run(row, in_list=True).model_dump_json(include={*names}).encode()
+
+
 @router.get("", response_model=schemas.RunPage)
 def list_runs(
     service: TheService,
@@ -105,10 +118,10 @@ def list_runs(
     query: Matching,
     sort: Sort = None,
     offset: Annotated[int, Query(ge=0, le=2**53, description="How many to skip. A cursor takes its place.")] = 0,
+    wanted: Annotated[str | None, Query(alias="fields", max_length=1000, description=_FIELDS)] = None,
 ) -> Response:
-    show = partial(views.run, in_list=True)
     with service.database.reading() as session:
-        load = partial(rows.load, session)
+        load, show = _reader(session, wanted)
         if not sort:
             return streamed(
                 paging.in_pieces(
@@ -120,7 +133,7 @@ def list_runs(
         sort = rankings.meant(session, sort)
         ordered, warnings = rankings.in_order(session, query, sort), rankings.warnings(session, query, sort)
 
-        def fetch(first: int, count: int) -> Iterable[schemas.Run]:
+        def fetch(first: int, count: int) -> Iterable[Any]:
             return map(show, load(ordered.offset(first).limit(count)))
 
         paging = replace(paging, cursor=str(offset)) if paging.cursor is None else paging

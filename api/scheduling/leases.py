@@ -41,7 +41,7 @@ def advance_clock(session: Session, moment: datetime, lease_seconds: float, unan
 
     They are taken off even if another replica has counted them, since some nodes may reach only this one.
     """
-    clock = session.get_one(Clock, 1)
+    clock = session.get_one(Clock, 1, with_for_update=True)
     gap = (moment - clock.ticked_at).total_seconds()
     if gap > 0:  # another replica's clock may be ahead
         clock.uptime += min(gap, lease_seconds / 4)

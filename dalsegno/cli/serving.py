@@ -86,19 +86,29 @@ def demo(
 
 
 @commands.command(rich_help_panel="Cluster")
-def api(host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1", port: Port = 8000) -> None:
+def api(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Port = 8000,
+    processes: Annotated[int, typer.Option(min=1, max=64, help="Each uses one core. Several need PostgreSQL.")] = 1,
+) -> None:
     """Serve the API. Any number of replicas may share one database."""
     require("api")
     gc.disable()  # until it serves: imports leave little garbage and much to look through
     from dalsegno.api.app import create_app, listen, make_server
+    from dalsegno.api.processes import serve_in_processes
 
     settings = read_settings()
     if not settings.data_roots:
         raise DalSegnoError("set DALSEGNO_DATA_ROOTS to the folders and s3:// prefixes that specs may read")
+    if processes > 1 and settings.database_url.startswith("sqlite"):
+        raise DalSegnoError("--processes: SQLite has one writer, so set DALSEGNO_DATABASE_URL to a PostgreSQL database")
     _log_to_console()
-    server, listener = make_server(create_app(settings)), listen(host, port)
+    app, listener = create_app(settings), listen(host, port)
     console.print(f"The API is up at http://{host}:{listener.getsockname()[1]}")
-    server.run([listener])
+    if processes > 1:
+        serve_in_processes(app, listener, processes)
+    else:
+        make_server(app).run([listener])
 
 
 @commands.command(rich_help_panel="Cluster")

@@ -8,11 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
-from sqlalchemy import select
 
 from dalsegno.api import capacity
 from dalsegno.api.db import database
-from dalsegno.api.db.tables import Job
 from dalsegno.api.metrics import metrics
 from dalsegno.api.scheduling import leases
 from support.api import Api
@@ -49,7 +47,7 @@ def token(api, name):
 def fill(api, run_id, series, points):
     with api.service.database.recording() as session:
         columns = {f"s{number}": (range(points), [n / 7 for n in range(points)]) for number in range(series)}
-        metrics.append(session, session.scalar(select(Job).filter_by(id=run_id)), columns, by_trainer=False)
+        metrics.add_own(session, metrics.hold(session, run_id), columns)
 
 
 def test_every_thread_has_a_database_connection(api):

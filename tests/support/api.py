@@ -10,7 +10,7 @@ from fastapi.testclient import TestClient
 
 from dalsegno.api.app import create_app, listen, make_server
 from dalsegno.api.db.tables import now
-from dalsegno.api.service import tick
+from dalsegno.api.scheduling.rounds import Rounds
 from dalsegno.documents import merge
 from dalsegno.settings import Settings
 
@@ -28,7 +28,7 @@ class Api:
         self.app = create_app(settings, migrate=True)
         self.service = self.app.state.service
         self.http = TestClient(self.app, headers={"Authorization": "Bearer admin"})
-        self._ahead = timedelta()
+        self.rounds, self._ahead = Rounds(self.service.database, 60, settings.resize_seconds), timedelta()
 
     @contextmanager
     def served(self):
@@ -47,8 +47,7 @@ class Api:
 
     def tick(self, after=0):
         self._ahead += timedelta(seconds=after)
-        with self.service.database.deciding() as session:
-            return tick(session, now() + self._ahead, 60, resize_seconds=self.service.settings.resize_seconds)
+        return self.rounds.take(now() + self._ahead).messages
 
     def headers_of(self, name, role="member", **rights):
         """Those of a new token."""

@@ -78,12 +78,12 @@ class Cluster:
                 [*prefix, *DALSEGNO, *words], stdout=log, stderr=log, env=own, cwd=self.folder, start_new_session=True
             )
 
-    def start_api(self, name="api", port=None):
+    def start_api(self, name="api", port=None, flags=()):
         database = Database(self.environment["DALSEGNO_DATABASE_URL"])
         revisions.migrate(database)
         database.engine.dispose()
         before = self.log(name).count("is up at")
-        self.spawn(name, "api", "--port", str(port or self.port))
+        self.spawn(name, "api", "--port", str(port or self.port), *flags)
         self.wait_for_log(name, "is up at", before + 1)
         return self
 

@@ -26,8 +26,9 @@ export class Page {
     render(document.getElementById("main"), h("div.page", { key: this.kind }, content));
   }
 
-  get(path, params) {
-    return request("GET", withQuery(path, params), { signal: this.signal });
+  /** If it `mayShare`, an answer that another page got in the last second will do. */
+  get(path, params, mayShare = false) {
+    return request("GET", withQuery(path, params), { signal: this.signal, headers: mayShare ? { "Cache-Control": "max-age=1" } : {} });
   }
 
   /** The items of every page of a list, from `params.cursor` on. */
@@ -42,10 +43,10 @@ export class Page {
     return items;
   }
 
-  /** Repeats `work`, never twice at once, until the page closes. Returns a function that asks for a turn now. */
+  /** Repeats `work`, never twice at once, until the page closes. It is told whether only time has passed. Returns a function that asks for a turn now. */
   poll(work, seconds) {
     let wake, timer;
-    let isDue = false;
+    let isDue = true;
     const refresh = () => {
       isDue = true;
       wake?.();
@@ -53,9 +54,10 @@ export class Page {
     document.addEventListener("visibilitychange", () => document.hidden || refresh(), { signal: this.signal });
     queueMicrotask(async () => {
       while (!this.signal.aborted) {
+        const isRoutine = !isDue;
         isDue = false;
         try {
-          await work();
+          await work(isRoutine);
         } catch (error) {
           this.#explain(error);
         }

@@ -40,7 +40,7 @@ def test_a_connection_that_was_cut_while_idle_is_replaced_unnoticed(postgres, mo
 @pytest.mark.slow
 def test_the_urls_own_options_are_kept(postgres):
     own = database.Database(postgres.new_database() + "?options=-c%20work_mem%3D7MB")
-    with own.deciding() as session:
+    with own.alone() as session:
         assert session.scalar(text("SHOW work_mem")) == "7MB"
         assert session.scalar(text("SHOW idle_in_transaction_session_timeout")) == "1min"
     own.engine.dispose()

@@ -1,5 +1,6 @@
 """Users, workers and the clock act in any order, against the real control plane on a real database."""
 
+import copy
 import re
 import shutil
 from collections import Counter
@@ -23,7 +24,7 @@ from dalsegno.api.jobs import attempts, controls, ingest
 from dalsegno.api.jobs.states import AT_REST
 from dalsegno.api.runs import checks, submissions
 from dalsegno.api.scheduling import dispatch, leases
-from dalsegno.api.service import tick
+from dalsegno.api.scheduling.rounds import Rounds
 from dalsegno.documents import merge
 from dalsegno.schemas import Resumption, RunChanges
 from dalsegno.wire import journal, protocol
@@ -43,6 +44,7 @@ class ControlPlane(RuleBasedStateMachine):
         self.folder.mkdir(exist_ok=True)
         shutil.copy(empty_file, database.engine.url.database)
         self.ahead, self.boots, self.runs = timedelta(), count(), []
+        self.rounds, self.late_plan = Rounds(database, LEASE, resize_seconds=10), ([], 0)
         # What really runs on each node, whatever the database believes: attempt -> its devices.
         self.senders, self.processes = {}, {}
         for node in "ab":
@@ -97,12 +99,26 @@ class ControlPlane(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([0, 15]))
     def pass_time(self, seconds):
         self.ahead += timedelta(seconds=seconds)
-        with self.database.deciding() as session:
-            undisturbed = session.scalars(select(Attempt).filter_by(ended_at=None, order=None)).all()
-            tick(session, now() + self.ahead, LEASE, resize_seconds=10)
-            for attempt in undisturbed:
+        with self.database.reading() as session:
+            undisturbed = session.scalars(select(Attempt.id).filter_by(ended_at=None, order=None)).all()
+        assert not self.rounds.take(now() + self.ahead).faults
+        with self.database.reading() as session:
+            for attempt in session.scalars(select(Attempt).where(Attempt.id.in_(undisturbed))):
                 if other := re.fullmatch(r"(preempted by|shrinking .* for) (\w+)", attempt.order_reason or ""):
                     self.assert_may_preempt(session, session.scalar(select(Job).filter_by(id=other[2])), attempt.job)
+
+    @rule()
+    def another_replica_is_slow(self):
+        """It carries out the plan that it made some time ago, and makes the next."""
+        slow = Rounds(self.database, LEASE, resize_seconds=10)
+        assert not slow.carry_out(*self.late_plan)
+        self.late_plan = slow.plan(now() + self.ahead)
+
+    @invariant()
+    def a_plan_is_skipped_only_if_it_would_be_empty(self):
+        moment = now() + self.ahead
+        if not copy.copy(self.rounds).plan(moment)[0]:
+            assert not Rounds(self.database, LEASE, resize_seconds=10).plan(moment)[0]
 
     def assert_may_preempt(self, session, job, victim):
         """A project that keeps within its quota loses nothing to one that has none."""

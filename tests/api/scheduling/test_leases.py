@@ -177,14 +177,14 @@ def test_each_node_hears_how_long_the_others_have_been_idle(api, node):
     assert node.heartbeat(idle={attempt: 901})["peers_idle"] == {attempt: 5}
 
 
-def test_a_worker_whose_token_has_expired_is_told_to_leave_and_can_still_save(api, node, running):
+def test_a_worker_whose_token_has_expired_is_told_to_leave_and_can_still_save(api, node, running, monkeypatch):
+    monkeypatch.setattr("dalsegno.api.access.auth.REMEMBERED_SECONDS", 0)
     run_id, attempt = running()
     issued = api.call("POST", "/tokens", 201, json={"name": "nodes", "role": "worker"})
 
     def expire(ago):
         with api.service.database.deciding() as session:
             session.get(Token, issued["id"]).expires_at = now() - ago
-        api.service.callers.look_up(issued["token"])
 
     expire(timedelta(seconds=1))
     admin, api.http.headers["Authorization"] = api.http.headers["Authorization"], f"Bearer {issued['token']}"

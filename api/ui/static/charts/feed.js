@@ -9,7 +9,7 @@ export class Feed {
   #cursors = new Map();
 
   constructor(page, runId, [from, to] = []) {
-    this.read = (names, cursor) => page.get(`/runs/${runId}/metrics`, { names: names.join(","), cursor, from_step: from, to_step: to, max_points: POINTS });
+    this.read = (names, cursor) => page.get(`/runs/${runId}/metrics`, { names: names.join(","), cursor, from_step: from, to_step: to, max_points: POINTS }, cursor !== undefined);
   }
 
   async update(names) {

@@ -34,8 +34,8 @@ export function openRun(page, id, name = "charts") {
   const context = { page, run: null, draw, refresh: page.poll(load, 2) };
   const tab = TABS[name](context);
 
-  async function load() {
-    context.run = await page.get(`/runs/${id}`);
+  async function load(isRoutine) {
+    context.run = await page.get(`/runs/${id}`, {}, isRoutine);
     await tab.load?.();
     draw();
   }

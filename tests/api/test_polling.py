@@ -1,0 +1,67 @@
+import pytest
+from sqlalchemy import event
+
+from dalsegno.api.access import auth
+from dalsegno.api.routes import polling
+from dalsegno.schemas import Run
+
+SHARING = {"Cache-Control": "max-age=1"}
+
+
+@pytest.fixture
+def statements(api):
+    seen = []
+    event.listen(api.service.database.engine, "before_cursor_execute", lambda *about: seen.append(about[2]))
+    return seen
+
+
+def test_pages_that_allow_it_share_an_answer_for_a_second_and_others_never(api, node, running, statements, monkeypatch):
+    monkeypatch.setattr(polling, "OLDEST", 600)
+    monkeypatch.setattr(auth, "REMEMBERED_SECONDS", 600)
+    (run_id, attempt), other = running(), api.submit()
+    paths = [f"/runs/{run_id}", f"/runs/{run_id}/metrics?cursor=0", f"/runs/{other}"]
+    before = [api.call("GET", path, headers=SHARING) for path in paths]
+    node.measure(attempt, [1])
+    statements.clear()
+    assert [api.call("GET", path, headers=SHARING) for path in paths] == before
+    assert (statements, before[2]["id"]) == ([], other)
+    assert api.run(run_id)["step"] == api.call("GET", paths[0], headers={"Cache-Control": "max-age=0"})["step"] == 1
+    api.call("GET", paths[0], 401, headers=SHARING | {"Authorization": "Bearer wrong"})
+    api.call("GET", paths[0], 403, headers=SHARING | api.headers_of("node", "worker"))
+    monkeypatch.setattr(polling, "OLDEST", 0)
+    assert api.call("GET", paths[0], headers=SHARING)["step"] == 1
+
+
+def test_one_query_renews_all_tokens_in_use_but_one_that_was_revoked(api, statements, monkeypatch):
+    clock = [1000.0]
+    monkeypatch.setattr(auth, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    tokens = [api.call("POST", "/tokens", 201, json={"name": str(n), "role": "viewer"}) for n in range(4)]
+    *kept, revoked = headers = [{"Authorization": f"Bearer {token['token']}"} for token in tokens]
+    for own in headers * 2:
+        api.call("GET", "/me", headers=own)
+    api.call("DELETE", f"/tokens/{tokens[-1]['id']}", 204)
+    clock[0] += auth.REMEMBERED_SECONDS
+    statements.clear()
+    assert [api.call("GET", "/me", headers=own)["name"] for own in kept] == ["0", "1", "2"]
+    assert len(statements) == 1
+    api.call("GET", "/me", 401, headers=revoked)
+
+
+def test_a_list_gives_each_field_alone_as_it_does_among_all(api, node, running):
+    run_id, attempt = running({"name": 'Dvořák "%b"', "tags": ["é", "a%s"]})
+    node.measure(attempt, [1], value=lambda step: "NaN")
+    api.call("POST", f"/runs/{run_id}/cancel")
+    node.finish(attempt, "aborted")
+    api.call("POST", f"/runs/{api.submit()}/pause")
+    whole = api.get("/runs")["items"]
+    assert whole[1]["ended_at"] and whole[1]["latest"]
+    for names in [*([name] for name in Run.model_fields if name != "goodput"), ["spec", "step", "tags"]]:
+        expected = [{name: run[name] for name in ("id", *names)} for run in whole]
+        assert api.get("/runs", fields=", ".join(names))["items"] == expected
+    for sort in ("", "-created", "train/loss"):
+        first = api.get("/runs", fields="name", limit=1, sort=sort)
+        second = api.get("/runs", fields="name", limit=1, sort=sort, cursor=first["next_cursor"])
+        assert [run["id"] for run in first["items"] + second["items"]] == [
+            r["id"] for r in api.get("/runs", sort=sort)["items"]
+        ]
+    assert "did you mean 'state'" in api.get("/runs", 422, fields="name,stat")["detail"]
