@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from .rotary import Rotation
+
+FEW_KEYS = 32  # over all heads; up to here the CPU's kernel takes longer to begin on a head than to finish it
 
 
 class KeyValueCache:
@@ -70,8 +73,23 @@ def attend(
     queries, keys = q.shape[2], k.shape[2]
     if causal and queries != keys:
         mask, causal = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril(keys - queries), False
-    mixed = scaled_dot_product_attention(q.type_as(v), k.type_as(v), v, mask, is_causal=causal, scale=scale)
-    return mixed.transpose(1, 2).flatten(2)
+    q, k, is_plain = q.type_as(v), k.type_as(v), mask is None and not torch.compiler.is_compiling()
+    if is_plain and q.device.type == "cpu" and q.shape[1] * max(queries, keys) <= FEW_KEYS:
+        return _as_one_head(q, k, v, causal, scale)
+    return scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=scale).transpose(1, 2).flatten(2)
+
+
+def _as_one_head(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None) -> Tensor:
+    """All heads' tokens in one sequence, with a mask that keeps the heads apart."""
+    (batch, heads, queries, _), keys = q.shape, k.shape[2]
+    q, k, v = (part.transpose(1, 2).flatten(1, 2)[:, None] for part in (q, k, v))
+    mask = _own_head(heads, queries, keys, causal)
+    return scaled_dot_product_attention(q, k, v, mask, scale=scale).reshape(batch, queries, -1)
+
+
+@cache
+def _own_head(heads: int, queries: int, keys: int, causal: bool) -> Tensor:  # -> [queries * heads, keys * heads]
+    return torch.kron(torch.ones(queries, keys).tril(0 if causal else keys), torch.eye(heads)).bool()
 
 
 class SelfAttention(nn.Module):

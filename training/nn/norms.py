@@ -33,4 +33,4 @@ class _InFewPasses(torch.autograd.Function):
             gradient, x, weight.shape, torch.zeros_like(scale), scale, weight, None, [True, True, False]
         )
         centre = gradient.view(-1, len(weight)).mv(weight).view_as(scale)
-        return of_x.addcmul_(centre, scale, value=1 / len(weight)), of_weight, None
+        return of_x.add_(centre.mul_(scale), alpha=1 / len(weight)), of_weight, None

@@ -68,13 +68,15 @@ def _table(noise_scale: float, steps: int, device: torch.device) -> Tensor:  # -
 
 
 def variational_bits(
-    level: Level, is_last: Tensor, clean: Tensor, estimate: Tensor, noisy: Tensor, code: Tensor
+    level: Level, is_last: Tensor | None, clean: Tensor, estimate: Tensor, noisy: Tensor, code: Tensor
 ) -> Tensor:
     """Each value's term of the variational bound, for an `estimate` of the clean value."""
     log_variance = level.log_variance(code)
     excess = log_variance - level.least_log_variance
     miss = level.from_clean * (clean - estimate)
     divergence = (excess - 1 + (-excess).exp() + miss.square() * (-log_variance).exp()) / 2
+    if is_last is None:
+        return divergence / math.log(2)
     surprise = _surprise(clean, level.posterior_mean(estimate, noisy), log_variance)
     return torch.where(is_last[..., None], surprise, divergence) / math.log(2)
 

@@ -65,8 +65,8 @@ class Layer(nn.Module):
         x = x + self.spatial(self.norm1(x).flatten(0, 1)).view_as(x)
         if act is not None:
             x = x + act(x)
-        through_time = self.temporal(rearrange(x, "b t s d -> (b s) t d"), causal=True, cache=past)
-        x = x + rearrange(through_time, "(b s) t d -> b t s d", b=len(x))
+        through_time = self.temporal(x.transpose(1, 2).flatten(0, 1), causal=True, cache=past)
+        x = x + through_time.unflatten(0, (len(x), -1)).transpose(1, 2)
         return x + self.mlp(self.norm2(x))
 
 

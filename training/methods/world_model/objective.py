@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ class Noising(NamedTuple):
     items: Tensor  # [items]: indices into the flattened patches or frames
     timesteps: Tensor  # [draws, items]
     noise: Tensor  # [draws, items, values]
+    has_last: bool = True  # whether any timestep may be 0, which is rare and has a costly term of its own
 
 
 class Batch(NamedTuple):
@@ -30,6 +32,23 @@ class Batch(NamedTuple):
     patch_noising: Noising
     hidden_actions: Tensor | None = None  # [windows, frames]
     action_noising: Noising | None = None
+
+
+def join(batches: Sequence[Batch], patches: int) -> Batch:
+    """Of one domain. `patches` are those of a frame."""
+    _, latents, actions, masks, of_patches, hidden, of_actions = zip(*batches, strict=True)
+    frames = np.cumsum([0, *(mask.shape[:2].numel() for mask in masks[:-1])])  # before each batch
+    noising = _join(of_patches, frames * patches)
+    joined = Batch(batches[0].domain, torch.cat(latents), torch.cat(actions), torch.cat(masks), noising)
+    if hidden[0] is None:
+        return joined
+    return joined._replace(hidden_actions=torch.cat(hidden), action_noising=_join(of_actions, frames))
+
+
+def _join(noisings: Sequence[Noising], firsts: np.ndarray) -> Noising:
+    items, timesteps, noise, has_last = zip(*noisings, strict=True)
+    moved = [own + first for own, first in zip(items, firsts.tolist(), strict=True)]
+    return Noising(torch.cat(moved), torch.cat(timesteps, 1), torch.cat(noise, 1), any(has_last))
 
 
 def draw_mask(rng: np.random.Generator, shape: tuple[int, ...], prompt_frames: int, options: Options) -> Tensor:
@@ -58,19 +77,18 @@ def draw_noising(rng: np.random.Generator, chosen: Tensor, values: int, draws: i
     items = chosen.flatten().nonzero()[:, 0]
     timesteps = rng.integers(TIMESTEPS, size=(draws, len(items)))
     noise = rng.standard_normal((*timesteps.shape, values), np.float32)
-    return Noising(items, torch.from_numpy(timesteps), torch.from_numpy(noise))
+    return Noising(items, torch.from_numpy(timesteps), torch.from_numpy(noise), not timesteps.all())
 
 
 def denoising_losses(head: Head, clean: Tensor, z: Tensor, noising: Noising) -> tuple[Tensor, Tensor]:
     """The squared error and the variational term, each [draws, items]. The latter trains only the variances."""
-    items, timesteps, noise = noising
+    items, timesteps, noise, has_last = noising
     clean, z, level = clean.flatten(0, -2)[items], z.flatten(0, -2)[items], Level.at(timesteps, head.noise_scale)
     noisy = level.noised(clean, noise)
     estimate, code = head(noisy, timesteps, z).chunk(2, -1)
     squared_error = (estimate - (clean if head.prediction == "clean" else noise)).square()
-    bits = variational_bits(
-        level, timesteps == 0, clean, level.clean(noisy, estimate.detach(), head.prediction), noisy, code
-    )
+    is_last = timesteps == 0 if has_last else None
+    bits = variational_bits(level, is_last, clean, level.clean(noisy, estimate.detach(), head.prediction), noisy, code)
     return squared_error.mean(-1), bits.mean(-1)
 
 
