@@ -46,7 +46,7 @@ def full_size(method: str) -> dict[str, Any]:
     spec = documents.merge(FULL_SIZE[method], {"train": {"precision": "bf16"}})
     if method == "audio_diffusion":  # the starter's clips are so short that attention would always need a mask
         folder, rng = Path(SCRATCH.name) / "noise", np.random.default_rng(0)
-        folder.mkdir()
+        folder.mkdir(exist_ok=True)
         for number in range(8):
             write_audio(folder / f"{number}.wav", rng.uniform(-0.5, 0.5, 90 * 16_000), 16_000)
         spec["data"] = {"train": str(folder)}

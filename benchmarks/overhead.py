@@ -51,7 +51,7 @@ def main() -> None:
     with Up() as up:
         rounds = [(served(up, spec), bare(spec)) for _ in range(ROUNDS)]
     ours, theirs = map(median, zip(*rounds, strict=True))
-    report(f"{METHOD} small under the service", ours, theirs, unit="steps/s", against="a bare loop", at_least=0.98)
+    report(f"{METHOD} small under the service", ours, theirs, unit="steps/s", against="a bare loop", at_least=0.99)
     note(f"round by round: {', '.join(f'{one / other:.3f}' for one, other in rounds)}")
 
 

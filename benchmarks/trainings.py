@@ -53,8 +53,7 @@ class Pace(NamedTuple):
 
     steps: int
     seconds: float  # on the wall clock, until the device had finished
-    busy: float  # seconds of processor time, in all threads: on one core, the same less what other programs took
-    loading: float  # those of other threads than the training one
+    busy: float  # seconds of the rank's processor time: on one core, the same less what other programs took
     waiting: float  # seconds that passed before the steps had their data
     flops: float
     mfu: float
@@ -65,7 +64,7 @@ def paces(run: Training, steps: int) -> Iterator[Pace]:
     batches, meter = run.feed.steps(1, run.feed.total_steps), run.stepper.speedometer
     while True:
         meter.restart()
-        began, busy, own, waiting = time.perf_counter(), time.process_time(), time.thread_time(), 0.0
+        began, busy, waiting = time.perf_counter(), time.process_time(), 0.0
         for _ in range(steps):
             asked = time.perf_counter()
             micro_batches = next(batches)
@@ -75,4 +74,4 @@ def paces(run: Training, steps: int) -> Iterator[Pace]:
             torch.cuda.synchronize()
         rates, seconds, busy = meter.read(), time.perf_counter() - began, time.process_time() - busy
         flops = rates["speed/flops_per_second"] * seconds
-        yield Pace(steps, seconds, busy, busy - (time.thread_time() - own), waiting, flops, rates["speed/mfu"])
+        yield Pace(steps, seconds, busy, waiting, flops, rates["speed/mfu"])

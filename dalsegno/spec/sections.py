@@ -165,8 +165,8 @@ class Train(Options):
     """Use only deterministic GPU kernels, which a bit-equal resume needs there."""
     threads: Annotated[int, Field(ge=1, le=256)] = 1
     """Compute threads a rank. They affect rounding, so they belong to the spec."""
-    loader_workers: Annotated[int, Field(ge=1, le=256)] = 2
-    """Threads a rank that prepare data and load it ahead of the step."""
+    loader_workers: Annotated[int, Field(ge=0, le=256)] = 2
+    """Processes a rank that load ahead of the step, and threads that prepare data. With 0 the rank does both itself."""
     debug: bool = False
     """Log each attempt's first batches, decoded, and the gradient norm of each module as `grad_norm/MODULE`."""
     max_skipped_steps: Count = 10

@@ -229,3 +229,15 @@ def resume_from_own_rows(checkpoints, folder):
             whole.tensors.read_into(name, expected := shard.zeros())
             assert torch.equal(shard.local, expected.local), name
     world.leave()
+
+
+def signal_a_loader_and_die(path):
+    """For `on_ranks`: writes the loader's id if it still answers, and exits without closing anything."""
+    from dalsegno.training.engine.loaders import Loaders
+    from dalsegno.training.launch.stopping import STOP_SIGNALS
+
+    loaders = Loaders(lambda _: os.getpid(), 1)
+    for number in STOP_SIGNALS:
+        os.kill(loaders.order(None).result(), number)
+    path.write_text(str(loaders.order(None).result()))
+    os._exit(0)

@@ -16,7 +16,8 @@ import threading
 import time
 import uuid
 import zlib
-from collections.abc import Mapping
+from array import array
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ from dalsegno.storage.store import StoreUnavailable, open_store
 
 from .arrays import read_array
 from .files import File, Files
+from .packed import Packed
 
 LINES, ARRAYS = ".lines.gz", ".arrays"
 PART_BYTES, PART_ENTRIES = 64 << 20, 50_000
@@ -63,20 +65,48 @@ class CatalogueRecord(NamedTuple):
         return read_array(io.BytesIO(content), dtype, shape, [rows])
 
 
+class _Written:
+    """The records of the parts that are written, in some tens of bytes each. Of two with one key, the first counts."""
+
+    def __init__(self) -> None:
+        self._parts: list[CataloguePart] = []
+        self._lines = Packed[tuple[int, bytes]](block=32)  # each with the number of its part
+        self._keys = array("Q")  # how that of each line begins
+        self._order, self._sorted = np.zeros(0, int), np.zeros(0, np.uint64)  # the lines by those, and those in order
+
+    def add(self, part: CataloguePart, lines: Iterable[bytes]) -> None:
+        for line in lines:
+            self._lines.append((len(self._parts), line))
+            self._keys.append(int(line[:16], 16))
+        self._parts.append(part)
+
+    def get(self, key: bytes) -> CatalogueRecord | None:
+        if len(self._order) < len(self._keys):
+            self._order = (keys := np.array(self._keys)).argsort(kind="stable")
+            self._sorted = keys[self._order]
+        wanted = np.uint64(int(key[:16], 16))
+        first, last = self._sorted.searchsorted(wanted), self._sorted.searchsorted(wanted, "right")
+        for number, line in (self._lines[place] for place in self._order[first:last]):
+            own, _, record = line.partition(b" ")
+            if own == key and not self._parts[number].is_gone:
+                return CatalogueRecord(self._parts[number], record)
+        return None
+
+
 class Catalogue:
     """Several threads may use it at once."""
 
     def __init__(self, url: str) -> None:
         self._store = open_store(url)
-        self._records: dict[bytes, CatalogueRecord] = {}
+        self._written, self._unwritten = _Written(), dict[bytes, CatalogueRecord]()
         self._seen: set[str] = set()
         self._lock = threading.Lock()
         self._filling: CataloguePart | None = None
         self._due, self._seconds = 0.0, FIRST_SECONDS
 
     def get(self, key: bytes) -> CatalogueRecord | None:
-        record = self._records.get(key)
-        return None if record is None or record.part.is_gone else record
+        with self._lock:
+            return self._unwritten.get(key) or self._written.get(key)
 
     def refresh(self) -> None:
         """Take in the parts that have been written since the last time."""
@@ -101,9 +131,8 @@ class Catalogue:
         except (OSError, EOFError, ValueError, zlib.error):
             return
         if int(size) == (part.arrays.size if isinstance(part.arrays, File) else 0):
-            for line in lines:
-                key, _, record = line.partition(b" ")
-                self._records.setdefault(key, CatalogueRecord(part, record))
+            with self._lock:
+                self._written.add(part, lines)
 
     def add(self, key: bytes, summary: Any, arrays: Mapping[str, np.ndarray]) -> CatalogueRecord:
         with self._lock:
@@ -115,10 +144,10 @@ class Catalogue:
                 self._seconds = min(2 * self._seconds, LONGEST_SECONDS)
             part, layout = self._filling, {}
             assert isinstance(part.arrays, bytearray)
-            for name, array in arrays.items():
-                layout[name] = len(part.arrays), array.dtype.str, array.shape
-                part.arrays += array.tobytes()
-            record = self._records[key] = CatalogueRecord(part, json.dumps([summary, layout]).encode())
+            for name, values in arrays.items():
+                layout[name] = len(part.arrays), values.dtype.str, values.shape
+                part.arrays += values.tobytes()
+            record = self._unwritten[key] = CatalogueRecord(part, json.dumps([summary, layout]).encode())
             part.lines.append(key + b" " + record.line)
             is_full = len(part.arrays) >= PART_BYTES or len(part.lines) >= PART_ENTRIES
         if is_full or time.monotonic() > self._due:
@@ -137,4 +166,7 @@ class Catalogue:
             self._store.write(part.name + ARRAYS, bytes(part.arrays))
             part.arrays = File(self._store.uri(part.name + ARRAYS), *self._store.stat(part.name + ARRAYS)[1:])
         self._store.write(part.name + LINES, gzip.compress(b"\n".join([b"%d" % size, *part.lines]), 3))
+        with self._lock:
+            self._written.add(part, part.lines)
+            self._unwritten = {key: record for key, record in self._unwritten.items() if record.part is not part}
         part.lines = []

@@ -5,18 +5,21 @@ from __future__ import annotations
 import gzip
 import hashlib
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
-from ..seeds import seed_of
+import numpy as np
+
 from .entries import Entry
 from .files import File
+from .packed import Packed
 
 BY_CONTENT = "sha256:"  # begins a group that is a hash of the content, and so means the same in every source
 _compact = json.JSONEncoder(separators=(",", ":")).encode
+_parse = json.JSONDecoder().raw_decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +36,40 @@ class Example:
         return f"{self.entry.id}#{self.part}" if self.part else self.entry.id
 
 
+class Examples(Sequence[Example]):
+    """One source's, kept as the lines that they have in the index. A million take some tens of megabytes."""
+
+    def __init__(self, source: str, examples: Iterable[Example] = ()) -> None:
+        self.source, self.lines = source, Packed(map(line_of, examples), block=32)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(self._example, self.lines)
+
+    @overload
+    def __getitem__(self, index: int) -> Example: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Example]: ...
+    def __getitem__(self, index: int | slice) -> Example | list[Example]:
+        return (
+            [*map(self._example, self.lines[index])] if isinstance(index, slice) else self._example(self.lines[index])
+        )
+
+    def _example(self, line: bytes) -> Example:
+        (identity, files, fields, where, group), *prepared = _parse(line.decode())[0]
+        files = {role: File(*file) for role, file in files.items()}
+        return Example(Entry(identity, files, fields, where, group, self.source), *prepared)
+
+
 @dataclass(frozen=True)
 class Split:
     """One source's examples on one side."""
 
     name: str  # the source's
-    examples: list[Example]
+    examples: Sequence[Example]
+    held_out: np.ndarray | None = None  # of each example, for a source that comes split and is not yet divided
 
 
 @dataclass(frozen=True)
@@ -62,10 +93,7 @@ class Corpus:
         for side, splits in (("train", self.train), ("validation", self.validation)):
             for split in splits:
                 yield _line({"side": side, "name": split.name, "source": split.examples[0].entry.source})
-                for example in split.examples:
-                    entry = example.entry
-                    listed = [entry.id, entry.files, entry.fields, entry.where, entry.group]
-                    yield _line([listed, example.part, example.group, example.facts, example.has_arrays])
+                yield from lines_of(split.examples)
 
     def write(self, path: Path) -> None:
         with path.open("wb") as raw, gzip.GzipFile("", "wb", 3, raw, mtime=0) as file:
@@ -77,17 +105,12 @@ class Corpus:
         sides: dict[str, list[Split]] = {"train": [], "validation": []}
         with gzip.open(path) as file:
             skipped = [(what, why) for what, why in json.loads(next(file))]
-            for record in map(json.loads, file):
-                if isinstance(record, dict):
-                    split, source = Split(record["name"], []), record["source"]
-                    sides[record["side"]].append(split)
+            for line in file:
+                if line.startswith(b"{"):
+                    examples = Examples((record := json.loads(line))["source"])
+                    sides[record["side"]].append(Split(record["name"], examples))
                 else:
-                    (identity, files, fields, where, group), *prepared = record
-                    files = {role: File(*file) for role, file in files.items()}
-                    entry = Entry(identity, files, fields, where, group, source)
-                    if split.examples and split.examples[-1].entry == entry:  # the members of a shard share theirs
-                        entry = split.examples[-1].entry
-                    split.examples.append(Example(entry, *prepared))
+                    examples.lines.append(line)
         return cls(sides["train"], sides["validation"], skipped)
 
 
@@ -95,31 +118,12 @@ def _line(record: Any) -> bytes:
     return _compact(record).encode() + b"\n"
 
 
-def held_out(names: Collection[str], share: float, most: int, fewest: int = 0) -> set[str]:
-    """At least one and never all. The choice depends on the names alone, so all seeds meet one test."""
-    count = min(max(1, round(share * len(names)), min(fewest, len(names) // 3)), most, len(names) - 1)
-    return set(sorted(names, key=lambda name: seed_of("split", name))[:count])
+def line_of(example: Example) -> bytes:
+    """It leaves out `held_out`, since the index holds the outcome."""
+    entry = example.entry
+    listed = [entry.id, entry.files, entry.fields, entry.where, entry.group]
+    return _line([listed, example.part, example.group, example.facts, example.has_arrays])
 
 
-def hold_out(splits: list[Split], share: float, most: int, fewest: int = 0) -> tuple[list[Split], list[Split]]:
-    """Divide each source by file."""
-
-    def identity(example: Example) -> tuple[str, str]:
-        return next((file.uri for file in example.entry.files.values()), example.id), example.part
-
-    held: set[tuple[str, str]] = set()  # shared, since two sources may list the same file
-    contents: set[str] = set()  # or hold copies of it
-    for split in splits:
-        if any(example.held_out is not None for example in split.examples):
-            held.update(identity(example) for example in split.examples if example.held_out)
-            continue
-        chosen = held_out({example.group for example in split.examples}, share, most, fewest)
-        held.update(identity(example) for example in split.examples if example.group in chosen)
-        contents.update(group for group in chosen if group.startswith(BY_CONTENT))
-    held.update(identity(example) for split in splits for example in split.examples if example.group in contents)
-
-    def side(wanted: bool) -> list[Split]:
-        parts = (Split(s.name, [e for e in s.examples if (identity(e) in held) == wanted]) for s in splits)
-        return [part for part in parts if part.examples]
-
-    return side(False), side(True)
+def lines_of(examples: Sequence[Example]) -> Iterable[bytes]:
+    return examples.lines if isinstance(examples, Examples) else map(line_of, examples)

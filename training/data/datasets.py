@@ -48,7 +48,7 @@ class Dataset(ABC, Generic[Batch]):
 
     @abstractmethod
     def load(self, items: Sequence[int], slot: Slot) -> Batch:
-        """A NamedTuple or dict of CPU tensors. It runs in a thread, so it must leave torch's generator alone."""
+        """A NamedTuple or dict of CPU tensors. It may run in any process, and must leave torch's generator alone."""
 
     def plan(self, order: np.ndarray) -> Plan:
         """Cut one epoch's order of the items into micro-batches. Override it for packing or token budgets."""

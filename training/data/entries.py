@@ -34,6 +34,9 @@ class Entry:
     source: str = ""  # the URI that listed it; the engine fills this in
     held_out: bool | None = field(default=None, compare=False)  # if its source comes split; the index keeps the outcome
 
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:  # three times as quick as a dataclass's own
+        return Entry, (self.id, self.files, self.fields, self.where, self.group, self.source, self.held_out)
+
     def __str__(self) -> str:
         return f"{self.id} ({self.where})" if self.where else self.id
 
@@ -103,11 +106,10 @@ def row_entries(
 ) -> Iterator[Entry]:
     """An entry for each row. `roles` gives, for each file that a row may name, what its column may be called.
 
-    Paths start at `folder`. The method decides which roles a row must have.
+    Paths start at `folder`. The method decides which roles a row must have. Ids are still to be `numbered`.
     """
     unit, inside = "row" if name.lower().endswith(".parquet") else "line", f"{folder.rstrip('/')}/"
-    seen: Counter[str] = Counter()
-    has_paths, path_columns = False, lru_cache(64)(partial(_path_columns, roles=roles))
+    where, has_paths, path_columns = "", False, lru_cache(64)(partial(_path_columns, roles=roles))
     for line, cells in rows:
         where = f"{name}, {unit} {line}"
         paths = {}
@@ -116,9 +118,9 @@ def row_entries(
                 raise DataError(f"{where}: {column} should be a path, not {cells[column]!r:.60}")
             paths[role] = located(cells.pop(column), inside)
         group = next(iter(paths.values()), "row").removeprefix(inside)
-        yield Entry(numbered(group, seen), {role: File(path) for role, path in paths.items()}, cells, where, group)
+        yield Entry(group, {role: File(path) for role, path in paths.items()}, cells, where, group)
         has_paths = has_paths or bool(paths)
-    if not seen:
+    if not where:
         raise NoSuchColumn(f"the manifest '{name}' has no rows")
     if not has_paths:
         raise NoSuchColumn(f"{name}: no row has {' or '.join(_aliases(roles))}{advice}")

@@ -12,6 +12,7 @@ from dalsegno.spec.sections import Source
 from .columns import Columns
 from .entries import Entry
 from .files import Files
+from .packed import Packed
 from .splits import Named
 
 MOST_REMARKS = 20
@@ -35,7 +36,7 @@ class Wanted(NamedTuple):
 class Listing:
     """A source's entries, and what its owner should know of the rest."""
 
-    entries: list[Entry] = field(default_factory=list)
+    entries: Packed[Entry] = field(default_factory=Packed)
     packed: set[str] = field(default_factory=set)  # the roles and cells that its shards and Parquet files hold
     unused_columns: set[str] = field(default_factory=set)
     left_out: Counter[str] = field(default_factory=Counter)  # files, rows and shards, by why
@@ -43,6 +44,11 @@ class Listing:
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self.entries)
+
+    def amended(self, amend: Callable[[Entry], Entry]) -> Listing:
+        """Entries are read as copies, so this is the way to change them."""
+        self.entries = Packed(map(amend, self.entries))
+        return self
 
     def notes(self) -> list[str]:
         left_out = ", ".join(f"{count:,} {why}" for why, count in self.left_out.items())

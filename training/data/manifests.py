@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
@@ -14,6 +14,7 @@ from dalsegno.storage.locations import is_absolute, parent
 from .entries import Entry, manifest_rows, numbered, row_entries
 from .files import File, Files
 from .listing import Found, Reading
+from .packed import Packed
 from .splits import Named, names_splits, split_of_folder, split_of_row
 from .tables import Row
 from .uncut import Uncut
@@ -23,17 +24,16 @@ LOOKED_FOR = 20  # the files of so many rows show where a table's files lie
 
 def list_rows(
     reading: Reading, name: str, table: str, split: Named | None, in_folder: bool, rows: list[Row] | None = None
-) -> list[Found]:
+) -> Packed[Found]:
     """`name` is the table's path in its source. Its `rows` are read from it as text, unless they are given."""
     entries, is_nemo = _entries(reading, name, table, rows)
     inside, columns, unused = name.removesuffix(posixpath.basename(name)), reading.columns, reading.unused[table]
-    has_splits = names_splits((entry.fields.get("split") for entry in entries), reading.asked)
-    has_starts = columns.is_audio and any("offset" in one.fields or "start" in one.fields for one in entries)
-    found: list[Found] = []
-    uncut = Uncut(entries, reading.wanted.required)
-    entries.reverse()
-    while entries:  # so that a million rows are not all in memory twice
-        entry = entries.pop()
+    has_splits = has_starts = False
+    for left in (entry.fields for entry in entries):
+        has_splits = has_splits or ("split" in left and names_splits([left["split"]], reading.asked))
+        has_starts = has_starts or (columns.is_audio and ("offset" in left or "start" in left))
+    found, uncut = Packed[Found](), Uncut(entries, reading.wanted.required)
+    for entry in entries:
         left, group = entry.fields, inside + entry.group if inside and not is_absolute(entry.group) else entry.group
         try:
             cells = columns.take(left, is_nemo or has_starts)
@@ -59,7 +59,7 @@ def any_exists(files: Files, entries: Iterable[Entry]) -> bool:
     return False
 
 
-def _entries(reading: Reading, name: str, table: str, rows: list[Row] | None) -> tuple[list[Entry], bool]:
+def _entries(reading: Reading, name: str, table: str, rows: list[Row] | None) -> tuple[Sequence[Entry], bool]:
     """With all their cells, and whether the table is NeMo's."""
     files, root, reading.has_manifest = reading.files, reading.source.audio_root, True
     entries, is_nemo = _starting_at(root or parent(table), reading, name, table, rows)
@@ -67,13 +67,13 @@ def _entries(reading: Reading, name: str, table: str, rows: list[Row] | None) ->
         clips = f"{parent(table)}/clips"  # Common Voice's tables give bare names
         if any_exists(files, (Entry("", {"audio": File(f"{clips}/{entry.group}")}) for entry in entries)):
             entries = _starting_at(clips, reading, name, table, rows)[0]
-            entries = [replace(entry, group=posixpath.join("clips", entry.group)) for entry in entries]
+            entries = Packed(replace(entry, group=posixpath.join("clips", entry.group)) for entry in entries)
     return entries, is_nemo
 
 
 def _starting_at(
     folder: str, reading: Reading, name: str, table: str, rows: list[Row] | None
-) -> tuple[list[Entry], bool]:
+) -> tuple[Sequence[Entry], bool]:
     wanted, roles = reading.wanted, reading.columns.files
     given: Iterator[Row]
     if rows is not None:
@@ -84,4 +84,4 @@ def _starting_at(
         given = manifest_rows(reading.files, table, name, roles)
     first = list(islice(given, 1))
     is_nemo = any("audio_filepath" in row.cells for row in first)
-    return list(row_entries(chain(first, given), name, roles, folder, wanted.advice.format(wanted.role))), is_nemo
+    return Packed(row_entries(chain(first, given), name, roles, folder, wanted.advice.format(wanted.role))), is_nemo

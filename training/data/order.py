@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import threading
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
@@ -35,12 +34,11 @@ def interleave(shares: Sequence[float], slot: int) -> tuple[int, int]:
 
 
 class Cycle:
-    """One dataset's micro-batches, epoch after epoch. Several threads may ask at once."""
+    """One dataset's micro-batches, epoch after epoch."""
 
     def __init__(self, dataset: AnyDataset, seed: int, shuffle: bool) -> None:
         self._dataset, self._seed, self._shuffle = dataset, seed, shuffle
         self._plan = lru_cache(2)(self._make_plan)  # two, since a step may be listed while later ones are loaded
-        self._lock = threading.Lock()
         self.first_epoch = len(self._plan(0))
         self._starts = [0, self.first_epoch]  # epochs of token budgets differ in length
 
@@ -51,11 +49,10 @@ class Cycle:
         return self._dataset.plan(order)
 
     def __getitem__(self, turn: int) -> list[int]:
-        with self._lock:
-            while self._starts[-1] <= turn:
-                self._starts.append(self._starts[-1] + len(self._plan(len(self._starts) - 1)))
-            epoch = bisect_right(self._starts, turn) - 1
-            return [int(item) for item in self._plan(epoch)[turn - self._starts[epoch]]]
+        while self._starts[-1] <= turn:
+            self._starts.append(self._starts[-1] + len(self._plan(len(self._starts) - 1)))
+        epoch = bisect_right(self._starts, turn) - 1
+        return [int(item) for item in self._plan(epoch)[turn - self._starts[epoch]]]
 
 
 class TrainingOrder:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -41,7 +41,7 @@ def look_into(reading: Reading, shard: Entry) -> None:
                 reading.listing.unused_columns |= unused
 
 
-def list_parquet(reading: Reading, name: str, file: File, split: Named | None, in_folder: bool) -> list[Found]:
+def list_parquet(reading: Reading, name: str, file: File, split: Named | None, in_folder: bool) -> Sequence[Found]:
     """An entry for each row group that holds audio, and for each row that names a file in its place."""
     try:
         file = reading.files.stat(file.uri) if file.size < 0 else file
@@ -89,4 +89,4 @@ def _row_groups(
                 by_split[split_of_row(split, cells.get("split"))].append(number)
         for own, numbers in by_split.items():
             add(group, own, len(numbers), only=numbers)
-    return found + (list_rows(reading, name, file.uri, split, False, linked) if linked else [])
+    return [*found, *(list_rows(reading, name, file.uri, split, False, linked) if linked else ())]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dalsegno.errors import DataError
 
-from .corpus import Corpus, Example, Split
+from .corpus import Corpus, Example, Examples, Split
 from .entries import Unusable
 from .prepared import NoLongerUsable, PreparedCache
 
@@ -51,7 +51,10 @@ def renewed(corpus: Corpus, changes: Changes, admit: Callable[[Example, Split], 
         return [example]
 
     def side(splits: list[Split]) -> list[Split]:
-        anew = [Split(split.name, [new for old in split.examples for new in renew(old, split)]) for split in splits]
+        anew = []
+        for split in splits:
+            kept = (new for old in split.examples for new in renew(old, split))
+            anew.append(Split(split.name, Examples(split.examples[0].entry.source, kept)))
         if splits and not any(split.examples for split in anew):
             raise DataError(f"{skipped[-1][0]} was usable when the run began, and now: {skipped[-1][1]}")
         return [split for split in anew if split.examples]

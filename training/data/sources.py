@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 from dalsegno.errors import DataError
 from dalsegno.spec.sections import Source
@@ -31,37 +31,39 @@ SHARD_WEIGHT = 1000  # the files that an unopened shard counts as, in telling wh
 def list_source(files: Files, source: Source, purpose: Purpose, wanted: Wanted) -> Listing:
     """An entry from a row has the wanted cells and its span as fields, and its table as `source`."""
     reading = Reading(files, source, wanted)
-    found, listing = [one for place in expand(source.uri) for one in _at(reading, place)], reading.listing
-    if not found:
+    found, listing = [_at(reading, place) for place in expand(source.uri)], reading.listing
+    if not any(found):
         raise DataError(f"'{source.uri}' has no rows")
     if source.audio_root and not reading.has_manifest:
         raise DataError(f"audio_root is where a manifest's paths start, and '{source.uri}' has no manifest; remove it")
     sizes: Counter[Named | None] = Counter()
-    for entry, split, size in found:
+    for entry, split, size in chain(*found):
         sizes[split] += SHARD_WEIGHT if _is_whole_shard(entry) else size
     try:
         taken = choose(sizes, purpose, reading.asked)
     except DataError as error:
         raise DataError(f"'{source.uri}': {error}") from None
-    held = _held_out_rows(found) if purpose.startswith("train") else {}
-    for entry, split, size in found:
+    held = _held_out_rows(chain(*found)) if purpose.startswith("train") and any(map(is_held_out, sizes)) else {}
+    tables, shard = dict[str, None](), None
+    for entry, split, size in chain(*found):
         if split not in taken:
             listing.left_out[("shard(s) " if _is_whole_shard(entry) else "") + lying_in(split)] += size
         elif held and not is_held_out(split) and (row := _row_of(entry)) in held:
             listing.left_out[f"also {lying_in(held[row])}"] += size
         else:
             listing.entries.append(entry if taken[split] is None else replace(entry, held_out=taken[split]))
+            tables[entry.source], shard = None, shard or (entry if is_shard(entry) else None)
     if not listing.entries:
         raise DataError(f"'{source.uri}' has nothing that is not held out; {listing.notes()[0]}")
 
-    for table in dict.fromkeys(entry.source for entry in listing):
+    for table in tables:
         if table in reading.lacking:
             aliases = " or ".join(wanted.columns.cells[wanted.required])
             others = f" (it has {', '.join(sorted(reading.unused[table])):.300})" if reading.unused[table] else ""
             advice = wanted.advice.format(wanted.required)
             raise DataError(f"{reading.lacking[table]}: no row has {aliases}{others}{advice}")
         listing.unused_columns |= reading.unused[table]
-    if shard := next(filter(is_shard, listing), None):
+    if shard:
         look_into(reading, shard)
     return listing
 
@@ -79,7 +81,7 @@ def _row_of(entry: Entry) -> Hashable:
     return entry.where and (*(file.uri for file in entry.files.values()), str(entry.fields.get(SPAN)))
 
 
-def _at(reading: Reading, place: str) -> list[Found]:
+def _at(reading: Reading, place: str) -> Sequence[Found]:
     file, name, wanted = File(place), posixpath.basename(place), reading.wanted
     if not reading.files.is_file(place) and file.suffix not in TABLE_SUFFIXES:
         return _in_folder(reading, place)
@@ -91,7 +93,7 @@ def _at(reading: Reading, place: str) -> list[Found]:
     return [Found(Entry(name, {wanted.role: file}), None)]
 
 
-def _in_table(reading: Reading, name: str, file: File, split: Named | None, in_folder: bool) -> list[Found]:
+def _in_table(reading: Reading, name: str, file: File, split: Named | None, in_folder: bool) -> Sequence[Found]:
     if file.suffix == PARQUET:
         return list_parquet(reading, name, file, split, in_folder)
     return list_rows(reading, name, file.uri, split, in_folder)
@@ -153,7 +155,7 @@ def _tables_among(paths: Iterable[str], asked: str | None) -> Iterator[tuple[str
         yield inside, [inside + name for usual in METADATA for name in names if name.lower() == usual][:1]
 
 
-def _try(reading: Reading, name: str, file: File) -> list[Found]:
+def _try(reading: Reading, name: str, file: File) -> Sequence[Found]:
     """A table that was found in a folder. It need not be about the folder's files."""
     needs_rows = not reading.wanted.suffixes
     try:

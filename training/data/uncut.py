@@ -29,7 +29,7 @@ class Uncut:
 
     def __init__(self, entries: Iterable[Entry], transcript: str) -> None:
         self._transcript = transcript
-        self._rows = Counter(entry.group for entry in entries if transcript)
+        self._rows = Counter(entry.group for entry in (entries if transcript else ()))
         self._starts: dict[tuple[str, str], Any] = {}
         self._open_ended: dict[tuple[str, str], list[_Row]] = defaultdict(list)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,13 +19,15 @@ from dalsegno.spec.schedules import progress
 from dalsegno.wire.journal import BatchItem, SourceReport
 
 from ..data.corpus import Corpus
-from ..data.datasets import AnyDataset, Slot, Taken
+from ..data.datasets import Slot, Taken
 from ..data.order import Pick, TrainingOrder, validation_picks
 from ..parallel.world import World
 from ..seeds import seed_of
+from .loaders import CAN_FORK, Loaders, NotLoaded, Ticket
 from .method import AnyMethod
 
 MOST_STEPS = 2**31 - 1  # the service keeps a step in a 32-bit column
+MOST_AHEAD = 128  # micro-batches, each of which holds two file descriptors while it waits
 
 
 class MicroBatch(NamedTuple):
@@ -33,6 +36,19 @@ class MicroBatch(NamedTuple):
     counts: Mapping[str, float]
     seed: int  # of torch's generator, for dropout and the like
     weight: float = 1.0  # 0 for the filler of a rank that is left short, which must still join the collectives
+
+
+class Order(NamedTuple):
+    """All that a micro-batch follows from."""
+
+    pick: Pick
+    seed: int
+    is_training: bool
+    number: int
+    progress: float
+
+    def slot(self, taken: list[Taken] | None = None) -> Slot:
+        return Slot(np.random.default_rng(self.seed), self.is_training, self.number, self.progress, taken)
 
 
 def map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -65,10 +81,21 @@ class Feed:
         self.steps_per_epoch = self._order.slots_per_epoch / self._train.micro_batches
         self.total_steps: int = self._train.steps or _steps_in(self._train.epochs, self.steps_per_epoch)
         self.horizon: int = method.spec.optimizer.decay_steps or self.total_steps
-        self._threads = ThreadPoolExecutor(self._train.loader_workers, "loader")
+        self._loaders: Loaders[Order, MicroBatch] | None = None
+        self._pinning = ThreadPoolExecutor(1, "pinning")
+        self._has_stood_in = False
+
+    def start_loaders(self) -> None:
+        """Without them each micro-batch is loaded in this process, when it is asked for."""
+        if self._train.loader_workers and CAN_FORK:
+            self._method.prepared.flush()  # or each loader would write the same part
+            self._loaders = Loaders(self._load, self._train.loader_workers)
 
     def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
+        if self._loaders:
+            self._loaders.close()
+        self._loaders = None
+        self._pinning.shutdown(cancel_futures=True)
 
     def validated_items(self) -> list[tuple[int, list[int]]]:
         """For each validation set, its size and the items that a validation takes, however they are batched."""
@@ -112,9 +139,8 @@ class Feed:
         items = []
         for index in range(self._train.micro_batches):
             taken: list[Taken] = []
-            slot, _ = self._training_slot(step, index, taken)
-            number, picked = self._order[slot.number]
-            self.training_sets[number].load(picked, slot)
+            number, picked = (order := self._order_training(step, index)).pick
+            self.training_sets[number].load(picked, order.slot(taken))
             items += [
                 BatchItem(
                     slot=index,
@@ -130,34 +156,53 @@ class Feed:
             ]
         return items
 
-    def _training_slot(self, step: int, index: int, taken: list[Taken] | None = None) -> tuple[Slot, int]:
+    def _order_training(self, step: int, index: int) -> Order:
         number = (step - 1) * self._train.micro_batches + index
         seed = seed_of(self._method.spec.seed, "slot", step, index)
-        return Slot(np.random.default_rng(seed), True, number, progress(step, self.horizon), taken), seed
+        return Order(self._order[number], seed, True, number, progress(step, self.horizon))
 
-    def _order_training(self, step: int, index: int) -> Future[MicroBatch]:
-        slot, seed = self._training_slot(step, index)
-        return self._threads.submit(self._load, self.training_sets, self._order[slot.number], slot, seed)
+    def _order_validation(self, number: int) -> Order:
+        return Order(self._validation[number], seed_of("validation", number), False, number, 1.0)
 
-    def _order_validation(self, number: int) -> Future[MicroBatch]:
-        seed = seed_of("validation", number)
-        slot = Slot(np.random.default_rng(seed), False, number, 1.0)
-        return self._threads.submit(self._load, self.validation_sets, self._validation[number], slot, seed)
+    def _load(self, order: Order) -> MicroBatch:
+        dataset, items = order.pick
+        batch = (self.training_sets if order.is_training else self.validation_sets)[dataset].load(items, order.slot())
+        return MicroBatch(batch, dataset, self._method.counts(batch), order.seed)
 
-    def _load(self, datasets: Sequence[AnyDataset], pick: Pick, slot: Slot, seed: int) -> MicroBatch:
-        dataset, items = pick
-        batch = datasets[dataset].load(items, slot)
-        counts = self._method.counts(batch)
-        if self._world.device.type == "cuda":
-            with torch.cuda.device(self._world.device):  # a new thread starts out on GPU 0
-                batch = map_tensors(batch, Tensor.pin_memory)
-        return MicroBatch(batch, dataset, counts, seed)
-
-    def _ahead(self, orders: Iterable[Future[MicroBatch]], depth: int) -> Iterator[MicroBatch]:
-        waiting: deque[Future[MicroBatch]] = deque()
+    def _ahead(self, orders: Iterable[Order], depth: int) -> Iterator[MicroBatch]:
+        if not self._loaders:
+            yield from (self._pinned(self._load(order)) for order in orders)
+            return
+        waiting: deque[Callable[[], MicroBatch]] = deque()
         for order in orders:
-            waiting.append(order)
-            if len(waiting) > max(depth, self._train.loader_workers):
-                yield waiting.popleft().result()
+            waiting.append(partial(self._collect, order, self._arrival(self._loaders.order(order))))
+            if len(waiting) > min(max(depth, 2 * self._train.loader_workers), MOST_AHEAD):
+                yield waiting.popleft()()
         while waiting:
-            yield waiting.popleft().result()
+            yield waiting.popleft()()
+
+    def _arrival(self, ticket: Ticket[MicroBatch]) -> Callable[[], MicroBatch]:
+        """For a GPU a thread copies it into pinned memory meanwhile, for which it needs no lock."""
+        if self._world.device.type != "cuda":
+            return ticket.result
+        return self._pinning.submit(lambda: self._pinned(ticket.result())).result
+
+    def _collect(self, order: Order, arrival: Callable[[], MicroBatch]) -> MicroBatch:
+        """What a loader fails on is loaded here, so an error is raised as itself and with its own traceback."""
+        try:
+            return arrival()
+        except NotLoaded as error:
+            reason = str(error)
+        micro = self._pinned(self._load(order))
+        if not self._has_stood_in:
+            self._has_stood_in = True
+            print(
+                f"the rank loads what its loaders cannot, and its steps wait meanwhile; they met {reason}", flush=True
+            )
+        return micro
+
+    def _pinned(self, micro: MicroBatch) -> MicroBatch:
+        if self._world.device.type != "cuda":
+            return micro
+        with torch.cuda.device(self._world.device):  # a new thread starts out on GPU 0
+            return micro._replace(batch=map_tensors(micro.batch, Tensor.pin_memory))

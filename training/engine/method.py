@@ -203,6 +203,10 @@ class Method(ABC, Generic[Spec, Model, Batch]):
         """This batch in each form that takes another path through the blocks, so that all are compiled at the start."""
         return [batch]
 
+    def joined(self, batches: Sequence[Batch]) -> Batch | None:
+        """Several of one dataset as one batch with the same sums, if they are so small that one pass is quicker."""
+        return None
+
     @abstractmethod
     def sums(self, model: Model, batch: Batch) -> Mapping[str, Tensor]:
         """Each term, summed over the micro-batch. torch's generator is seeded for the slot."""

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from itertools import chain, count, islice, zip_longest
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from dalsegno.documents import storable
 from dalsegno.errors import DataError
 from dalsegno.spec.sections import Source
 from dalsegno.wire.journal import Noted, Preparing, SkippedFile
 
-from ..data.corpus import Corpus, Example, Split, hold_out
+from ..data.corpus import Corpus, Example, Examples, Split, line_of
 from ..data.entries import Entry, Unusable
+from ..data.files import File
+from ..data.holding_out import hold_out
 from ..data.listing import Listing
-from ..data.prepared import Outcome
+from ..data.packed import Packed, in_parts
 from ..data.renewal import Changes, changes_of, renewed
 from ..monitoring.reporting import Reporter
 from ..parallel.world import World
@@ -28,10 +33,20 @@ T = TypeVar("T")
 R = TypeVar("R")
 LISTED_SKIPS = 1000
 NOTE_LENGTH = 2000
+AT_ONCE = 10_000  # entries or examples that are unpacked at a time
 
 
 class Stopped(Exception):
     """All ranks have left off on request, and have kept what they prepared."""
+
+
+class _Admitted(NamedTuple):
+    """What came of one entry."""
+
+    lines: list[bytes]  # its examples, for the index
+    held_out: list[bool | None]
+    has_arrays: bool
+    skipped: list[tuple[str, str]]
 
 
 def listed_skips(corpus: Corpus) -> list[SkippedFile]:
@@ -62,10 +77,10 @@ class Preparation:
         splits, skipped = [], []
         for source in sources:
             try:
-                examples, unusable = self._prepare(source)
+                split, unusable = self._prepare(source)
             except (DataError, PermissionError) as error:
                 raise DataError(f"{field}: {error}") from error
-            splits.append(Split(str(source.name), examples))
+            splits.append(split)
             skipped += unusable
         return splits, skipped
 
@@ -80,24 +95,34 @@ class Preparation:
 
     def stage(self, examples: Iterable[Example]) -> Changes:
         """Check that this node has the very files that the run pinned, and prepare what it and the store lack."""
-        examples, world, files = list(examples), self._world, self._method.files
-        pinned = list(dict.fromkeys(file for example in examples for file in example.entry.files.values()))
-        pinned = pinned[world.local_rank :: world.local_size]
+        world, files, prepared = self._world, self._method.files, self._method.prepared
+        pinned, entries, sources = self._share_of(examples)
         listed = files.listed(file.uri for file in pinned)
-        self._each(files.verify, [file for file in pinned if listed.get(file.uri) != file], world.local_size)
+        unlisted = (file for file in pinned if listed.get(file.uri) != file)
+        deque(self._each(files.verify, unlisted, len(pinned) - len(listed), world.local_size), 0)
 
-        by_entry = defaultdict(list)
-        for example in (example for example in examples if example.has_arrays):
-            by_entry[example.entry.id, *example.entry.files.values()].append(example)
-        sources = sorted({parts[-1].entry.source for parts in by_entry.values()})
         self._open(sources)
-        found: list[Changes] = []
-        if mine := list(by_entry.values())[world.local_rank :: world.local_size]:
-            found = self._each(partial(changes_of, self._method.prepared), mine, world.local_size)
-            self._method.prepared.flush()
-        changes = dict(pair for some in world.gather(list(filter(None, found))) for one in some for pair in one.items())
+        found = list(filter(None, self._each(partial(changes_of, prepared), entries, len(entries), world.local_size)))
+        prepared.flush()
+        changes = dict(pair for some in world.gather(found) for one in some for pair in one.items())
         self._open(sources)
         return changes
+
+    def _share_of(self, examples: Iterable[Example]) -> tuple[Packed[File], Packed[list[Example]], list[str]]:
+        """This rank's files, its examples with arrays by entry, and the sources that have any such."""
+        rank, ranks = self._world.local_rank, self._world.local_size
+        pinned, entries, sources = Packed[File](), Packed[list[Example]](block=8), set()
+        turns, shards = count(), dict[tuple[Any, ...], int]()  # a shard that comes up again goes to the same rank
+        for some in in_parts(examples, AT_ONCE):
+            pinned.extend(list(dict.fromkeys(file for one in some for file in one.entry.files.values()))[rank::ranks])
+            by_entry = defaultdict(list)
+            for example in (example for example in some if example.has_arrays):
+                by_entry[example.entry.id, *example.entry.files.values()].append(example)
+            for key, parts in by_entry.items():
+                sources.add(parts[-1].entry.source)
+                if (shards.setdefault(key, len(shards)) if parts[0].part else next(turns)) % ranks == rank:
+                    entries.append(parts)
+        return pinned, entries, sorted(sources)
 
     def _open(self, sources: Sequence[str]) -> None:
         """The ranks use the store together or not at all, since each counts on what the others found there."""
@@ -106,29 +131,32 @@ class Preparation:
         if self._world.any([not all(answers)])[0]:
             self._method.prepared.go_without_store()
 
-    def _prepare(self, source: Source) -> tuple[list[Example], list[tuple[str, str]]]:
+    def _prepare(self, source: Source) -> tuple[Split, list[tuple[str, str]]]:
         world, prepared = self._world, self._method.prepared
-        entries = world.from_first(partial(self._list, source))[world.rank :: world.size]
+        entries = world.from_first(partial(self._list, source))
+        share, total = islice(entries, world.rank, None, world.size), len(range(world.rank, len(entries), world.size))
         self._open([source.uri])
         try:
-            mine = self._each(partial(self._admit, source), entries, world.size)
+            mine = Packed(self._each(partial(self._admit, source), share, total, world.size))
         finally:
             prepared.flush()
-        if world.any([len(mine) < len(entries)])[0]:
+        if world.any([len(mine) < total])[0]:
             raise Stopped
-        del entries
-        by_rank = world.gather(mine)
-        outcomes = [by_rank[n % world.size][n // world.size] for n in range(sum(map(len, by_rank)))]
-        examples = [example for found, _ in outcomes for example in found]
-        skipped = [one for _, unusable in outcomes for one in unusable]
-        if not prepared.is_ahead and any(example.has_arrays for example in examples):
+        examples, held_out, has_arrays, skipped = Examples(source.uri), list[bool | None](), False, list[Any]()
+        for one in filter(None, chain.from_iterable(zip_longest(*world.gather(mine)))):
+            examples.lines.extend(one.lines)
+            held_out += one.held_out
+            has_arrays |= one.has_arrays
+            skipped += one.skipped
+        if has_arrays and not prepared.is_ahead:
             prepared.open(source.uri)  # for what the other ranks made
         else:
             prepared.close(source.uri)
         self.review(source, examples, skipped)
-        return examples, skipped
+        comes_split = any(stated is not None for stated in held_out)
+        return Split(str(source.name), examples, np.array(held_out, bool) if comes_split else None), skipped
 
-    def review(self, source: Source, examples: list[Example], skipped: list[tuple[str, str]]) -> None:
+    def review(self, source: Source, examples: Sequence[Example], skipped: list[tuple[str, str]]) -> None:
         """Log what was skipped, and refuse a source of which that is too much."""
         if self._world.rank == 0:
             for what, why in skipped:
@@ -144,58 +172,62 @@ class Preparation:
         for note in listing.notes():
             self._reporter.write(Noted(message=storable(f"{source.name}: {note}"[:NOTE_LENGTH])))
 
-    def _list(self, source: Source) -> list[Entry]:
+    def _list(self, source: Source) -> Packed[Entry]:
         if isinstance(listing := self._method.entries(source), Listing):
             self.tell(source, listing)
-        entries = [replace(entry, source=source.uri) for entry in listing]
+        entries = Packed(replace(entry, source=source.uri) for entry in listing)
         unknown = (file.uri for entry in entries for file in entry.files.values() if file.size < 0)
-        if listed := self._method.files.listed(unknown):
-            for entry in entries:
-                entry.files.update({role: listed.get(file.uri, file) for role, file in entry.files.items()})
-        return entries
+        if not (listed := self._method.files.listed(unknown)):
+            return entries
+        return Packed(
+            replace(entry, files={role: listed.get(file.uri, file) for role, file in entry.files.items()})
+            for entry in entries
+        )
 
-    def _admit(self, source: Source, entry: Entry) -> Outcome:
+    def _admit(self, source: Source, entry: Entry) -> _Admitted:
         with entry.blamed():
-            return self._admitted(source, entry)
+            prepared, skipped = self._method.prepared.examples(entry)
+            admitted = []
+            for example in prepared:
+                try:
+                    admitted.append(self._method.admit(example, source))
+                except Unusable as reason:
+                    skipped.append((example.id if example.part else str(entry), str(reason)))
+        held_out = [one.held_out if entry.held_out is None else entry.held_out for one in admitted]
+        return _Admitted(list(map(line_of, admitted)), held_out, any(one.has_arrays for one in admitted), skipped)
 
-    def _admitted(self, source: Source, entry: Entry) -> Outcome:
-        prepared, skipped = self._method.prepared.examples(entry)
-        admitted = []
-        for example in prepared:
-            if entry.held_out is not None:
-                example = replace(example, held_out=entry.held_out)
-            try:
-                admitted.append(self._method.admit(example, source))
-            except Unusable as reason:
-                skipped.append((example.id if example.part else str(entry), str(reason)))
-        return admitted, skipped
-
-    def _each(self, work: Callable[[T], R], tasks: Sequence[T], ranks: int) -> list[R]:
+    def _each(self, work: Callable[[T], R], tasks: Iterable[T], total: int, ranks: int) -> Iterator[R]:
         """This rank's share of the work, or less after a request to stop. Progress is estimated from rank 0's."""
-        results: dict[int, Any] = {}
+        results: dict[int, R] = {}
         errors: dict[int, Exception] = {}
-        numbers, halt = iter(range(len(tasks))), threading.Event()
+        numbered, taking, halt = enumerate(tasks), threading.Lock(), threading.Event()
 
         def drain() -> None:  # a future for each task would cost more than an entry that is found in the cache
-            while not halt.is_set() and (number := next(numbers, None)) is not None:
+            while not halt.is_set():
+                with taking:
+                    if (taken := next(numbered, None)) is None:
+                        return
                 try:
-                    results[number] = work(tasks[number])
+                    results[taken[0]] = work(taken[1])
                 except Exception as error:
-                    errors[number] = error
+                    errors[taken[0]] = error
                     halt.set()
                 self._reporter.pulse()
 
-        count = self._method.spec.train.loader_workers
-        with ThreadPoolExecutor(count, "prepare") as threads:
-            running = [threads.submit(drain) for _ in range(count)]
+        done, workers = 0, max(self._method.spec.train.loader_workers, 1)
+        with ThreadPoolExecutor(workers, "prepare") as threads:
+            running = [threads.submit(drain) for _ in range(workers)]
             try:
                 while wait(running, timeout=1).not_done and not self._stop_requested():
                     if self._world.rank == 0:
-                        self._reporter.write(Preparing(done=len(results) * ranks, total=len(tasks) * ranks))
+                        self._reporter.write(Preparing(done=(done + len(results)) * ranks, total=total * ranks))
+                    while done in results:
+                        yield results.pop(done)
+                        done += 1
             finally:
                 halt.set()
         for drained in running:
             drained.result()
         if errors:
             raise errors[min(errors)]
-        return [results[number] for number in range(len(results))]
+        yield from (results[number] for number in sorted(results))

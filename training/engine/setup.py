@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from ..checkpoints.tensors import TensorFiles
 from ..data import prepared
 from ..data.corpus import Corpus
 from ..data.files import Files
+from ..data.packed import lay_out, mapped
 from ..evaluation.fingerprints import fingerprint_of, short_digest
 from ..identity import builtin_of, changes_since, digests_of, note_installed, source_files, versions_of
 from ..monitoring.reporting import Reporter
@@ -84,18 +86,11 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
     checkpoint = StoredModel.open(assignment.checkpoint)
     method = open_method(assignment, workspace, world)
     spec, assets = method.spec, method.assets
-    preparation = Preparation(method, world, reporter)
-    corpus = Corpus.read(assets / INDEX) if checkpoint else preparation.corpus()
-    if checkpoint or world.size > world.local_size:
-        pinned, corpus = corpus, preparation.restore(corpus)
-        if checkpoint and corpus is not pinned and world.local_rank == 0:
-            (assets / INDEX).unlink()  # a link to the checkpoint's own
-            corpus.write(assets / INDEX)
-    if not checkpoint:
-        fit(method, corpus, world)
+    corpus = _pinned_corpus(method, world, reporter, is_new=not checkpoint)
     if world.local_rank == 0:
         prepared.trim(method.files, assignment.cache_gb)
     feed = Feed(method, corpus, world)
+    feed.start_loaders()
     provenance = Provenance(
         run_id=assignment.run_id,
         parent=spec.fork_from or spec.init_from,
@@ -144,6 +139,33 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
     return Training(
         method, corpus, workspace, feed, replica, stepper, writer, started, checkpoint is not None, has_saved
     )
+
+
+def _pinned_corpus(method: AnyMethod, world: World, reporter: Reporter, is_new: bool) -> Corpus:
+    preparation, index = Preparation(method, world, reporter), method.assets / INDEX
+
+    def once_a_node(produce: Callable[[], Corpus]) -> Corpus:
+        shared = method.assets.with_suffix(".index")
+        if world.local_rank == 0:
+            lay_out(produce(), shared)
+        world.barrier()
+        corpus = mapped(shared)
+        world.barrier()
+        shared.unlink(missing_ok=True)
+        world.barrier()
+        return corpus
+
+    pinned = corpus = preparation.corpus() if is_new else once_a_node(lambda: Corpus.read(index))
+    if not is_new or world.size > world.local_size:
+        corpus = preparation.restore(corpus)
+    if is_new:
+        fit(method, corpus, world)
+    elif corpus is pinned:
+        return corpus
+    elif world.local_rank == 0:
+        index.unlink()  # a link to the checkpoint's own
+        corpus.write(index)
+    return once_a_node(lambda: corpus)
 
 
 def _guard_frozen(

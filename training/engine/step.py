@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -49,10 +50,10 @@ class Stepper:
         factor = progress.loss_scale.factor if self._is_scaled else 1.0
         scales = torch.where(denominators > 0, factor * self._weights / denominators, 0).float().to(self._world.device)
         self._replica.buffers.begin()
-        sums = self._accumulate(micro_batches, scales)
+        sums = self._accumulate(passes := self._passes(micro_batches), scales)
         while self._replica.buffers.found_more():
             self._replica.model.zero_grad()
-            sums = self._accumulate(micro_batches, scales)
+            sums = self._accumulate(passes, scales)
 
         # From here on all ranks hold the same numbers, so they skip a step together.
         sums, norm = self._reduce(sums)
@@ -67,6 +68,21 @@ class Stepper:
         for name, count in zip(self._method.counters, counters, strict=True):
             progress.counters[name] = progress.counters.get(name, 0) + count
         return metrics | {f"train/{name}": value for name, value in (extra | progress.counters).items()}
+
+    def _passes(self, micro_batches: list[MicroBatch]) -> list[MicroBatch]:
+        """Fewer, where the method can join them. Ranks that share a model must each make as many."""
+        if self._replica.sharers > 1 or self._method.spec.train.compile:
+            return micro_batches
+        alike = defaultdict(list)
+        for micro in micro_batches:
+            alike[micro.dataset, micro.weight].append(micro)
+        joined = []
+        for first, *others in alike.values():
+            batch = self._method.joined([one.batch for one in (first, *others)]) if others else first.batch
+            if batch is None:
+                return micro_batches
+            joined.append(first._replace(batch=batch))
+        return joined
 
     def _accumulate(self, micro_batches: list[MicroBatch], scales: Tensor) -> Tensor:  # -> [datasets, terms]
         world = self._world

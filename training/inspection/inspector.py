@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, redirect_stdout
 from dataclasses import replace
 from itertools import chain, zip_longest
@@ -60,7 +60,7 @@ class _Recorded(Preparation):
             self.found.sources.append(own)
         self.found.notes += [f"{source.name}: {remark}" for remark in listing.remarks]
 
-    def review(self, source: Source, examples: list[Example], skipped: list[tuple[str, str]]) -> None:
+    def review(self, source: Source, examples: Sequence[Example], skipped: list[tuple[str, str]]) -> None:
         self.found.skipped += _listed(skipped)
         try:
             with redirect_stdout(io.StringIO()):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import shutil
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -54,7 +53,6 @@ class Adapter(engine.Method[PlainSpec, nn.Module, Collated]):
         self.user.spec, self.user.device = spec, device  # before a user's `__init__`, which may want them
         self.user.__init__()
         self.opened: dict[str, Items] = {}
-        self.loading = threading.Semaphore(spec.train.loader_workers)  # samples load beside the loader's threads
         self._name = spec.owner.__name__
 
     # ---- Data
@@ -188,7 +186,7 @@ class Adapter(engine.Method[PlainSpec, nn.Module, Collated]):
         return sorted(held, key=lambda pair: seed_of("held out", pair[1].id))
 
     def _fixed(self, items: Items, one: Example) -> Any:
-        with self.loading, drawing_from(seed_of("example", one.id)):
+        with drawing_from(seed_of("example", one.id)):
             return self.user.load(items.data[one.entry.fields["index"]], False)
 
     def _on_device(self, examples: list[Any], seed: int) -> Collated:
@@ -227,7 +225,7 @@ class Examples(Dataset[Collated]):
 
     def load(self, items: Sequence[int], slot: Slot) -> Collated:
         user, chosen, seed = self._method.user, [self._examples[item] for item in items], int(slot.rng.integers(2**63))
-        with self._method.loading, drawing_from(seed):
+        with drawing_from(seed):
             examples = [self._load(one, slot.training) for one in chosen]
         if slot.taken is not None:
             for one, example in zip(chosen, examples, strict=True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,10 @@ def changeable(method: str, name: str) -> type:
                     "super().loss does; add a term of your own to one of those"
                 )
             return sums
+
+        def joined(self, batches: Sequence[Any]) -> Any:
+            """A user's model or loss may draw, or set the examples of a micro-batch against each other."""
+            return None if defines(type(self), "model") or defines(type(self), "loss") else super().joined(batches)
 
         def export_release(self, weights: Weights, progress: Progress, folder: Path) -> bool:
             """The makers' format holds only the makers' model."""

@@ -1,7 +1,7 @@
 """Gives a thread generators of its own in place of the global ones of Python, NumPy and torch.
 
-Users write `random.random()` and `torch.rand()`. Batches load in threads while a step draws its dropout, so seeding
-the global generators would not do: which thread got which number would be a race.
+Users write `random.random()` and `torch.rand()`. Batches and samples may be loaded in the rank itself, between
+draws of its own, and a user's code may have threads. So seeding the global generators would not do.
 """
 
 from __future__ import annotations

@@ -48,7 +48,7 @@ class Method:
         raise NotImplementedError
 
     def load(self, item: Any, training: bool) -> Any:
-        """An item as an example: read, cropped and augmented. `train.loader_workers` threads call this at once."""
+        """An item as an example: read, cropped and augmented. It runs in forked processes, on the CPU."""
         return item
 
     def group(self, item: Any) -> str | None:

@@ -31,7 +31,7 @@ class PlainData(Data):
 class PlainSpec(RunSpec):
     summary = "A method of your own."
     # A `Dataset` is written for torch's loader, which never calls it from two threads. One open file would mix items.
-    presets: ClassVar[dict[str, dict[str, Any]]] = {"tiny": {"train": {"steps": 1000, "loader_workers": 1}}}
+    presets: ClassVar[dict[str, dict[str, Any]]] = {"tiny": {"train": {"steps": 1000}}}
     scores: ClassVar[dict[str, Score]] = LOSS
     owner: ClassVar[Any] = None
 

@@ -109,13 +109,16 @@ class Torchrun:
             return True
 
     def dump_stacks(self) -> None:
-        """Into the ranks' logs. A rank that was frozen is let go just long enough to answer."""
+        """Into the ranks' logs, and their loaders' too. A frozen rank is let go just long enough to answer."""
         pids = set(map(self._pid, self._ranks))
         for process in marked(self._workspace.root):
             if process.pid in pids:
                 with suppress(psutil.Error):
                     _signal_main_thread(process, signal.SIGUSR2)
                     process.resume()
+                    for loader in (one for one in process.children() if one.cmdline() == process.cmdline()):
+                        time.sleep(0.05)  # so that the stacks do not interleave
+                        loader.send_signal(signal.SIGUSR2)
         time.sleep(1)
 
     def end(self) -> None:

@@ -175,26 +175,6 @@ def test_a_column_of_paths_is_named_as_its_header_has_it(tmp_path):
     assert media.read_table(tmp_path / "meta.csv", "File Name") == [{"file_name": f"{tmp_path}/a.wav", "label": "bell"}]
 
 
-def test_a_reader_is_called_by_one_thread_at_a_time_unless_more_are_asked_for(own):
-    reader = """
-import time
-
-class OneHandle(Line):
-    def load(self, path, training):
-        self.position = path
-        time.sleep(0.005)
-        assert self.position == path, "another thread has moved it"
-        return super().load(path, training)
-
-    def sample(self, example, output, folder):
-        (folder / "said.txt").write_text(str(output))
-"""
-    mine = own(LINE + reader, {"method": "mine:OneHandle", "samples": {"every_steps": 1}})
-    assert len(mine.train().series("train/loss")) == 6
-    with pytest.raises(AssertionError, match="another thread"):
-        mine.train("threads", {"train": {"loader_workers": 2}})
-
-
 @pytest.mark.parametrize("recipe", [{"optimizer": {"kind": "muon"}}, {"train": {"lora": {"rank": 2}}}])
 def test_muon_and_lora_take_a_models_repeated_layers_whether_or_not_they_are_its_blocks(own, recipe):
     mine = own(LINE, recipe)

@@ -174,10 +174,19 @@ class Clips(Dataset[Batch]):
     def __init__(self, spec: Spec, cutter: Cutter, split: Split, weight: float | None) -> None:
         super().__init__(split.name, weight, spec.train.micro_batch_size)
         self._spec, self._cutter = spec, cutter
-        self._takes = takes_of(split.examples, spec.is_tuning, spec.data.denoise_on != "chosen")
-        if not self._takes:
+        self._examples = split.examples
+        found = (
+            (number, place, take.frames)
+            for number, example in enumerate(split.examples)
+            for place, take in enumerate(self._takes_of(example))
+        )
+        self._takes = np.fromiter(found, (int, 3))  # [takes, (example, which of its takes, frames)]
+        if not len(self._takes):
             raise DataError(f"data.denoise_on: '{split.name}' has no good clip to train or to validate on")
-        self._starts = np.cumsum([0, *(max(1, take.frames // spec.model.frames) for take in self._takes)])
+        self._starts = np.append(0, (self._takes[:, 2] // spec.model.frames).clip(min=1).cumsum())
+
+    def _takes_of(self, example: Example) -> list[Take]:
+        return takes_of([example], self._spec.is_tuning, self._spec.data.denoise_on != "chosen")
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -197,7 +206,8 @@ class Clips(Dataset[Batch]):
     def _clip(self, item: int, slot: Slot) -> Clip:
         model, options, rng = self._spec.model, self._spec.objective.augmentation, slot.rng
         number = int(np.searchsorted(self._starts, item, "right")) - 1
-        take = self._takes[number]
+        example, place, _ = self._takes[number].tolist()
+        take = self._takes_of(self._examples[example])[place]
         if not slot.training:
             return self._cutter.cut(take, int(item - self._starts[number]) * model.frames)
 

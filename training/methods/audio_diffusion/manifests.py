@@ -58,14 +58,13 @@ def list_audio(files: Files, source: Source, purpose: Purpose, spec: Spec) -> Li
     listing = list_source(files, source, purpose, Wanted(COLUMNS, AUDIO_SUFFIXES))
     has_labels = "label" in listing.packed or any("label" in entry.fields for entry in listing)
     kind: Kind = "labelled" if has_labels and needs_labels(spec) else "clips"
-    if {"chosen", "rejected"} & listing.packed.union(*(entry.files for entry in listing)):
+    if {"chosen", "rejected"} & listing.packed.union(role for entry in listing for role in entry.files):
         kind = "pairs"
     elif all(entry.where and entry.source == source.uri for entry in listing):
-        kind = unpaired_kind([entry.fields for entry in listing], spec)  # elsewhere 0 and 1 are mostly classes
+        kind = unpaired_kind((entry.fields for entry in listing), spec)  # elsewhere 0 and 1 are mostly classes
     if has_labels and kind != "labelled":
         listing.unused_columns.add("label")
-    listing.entries = [_checked(entry, kind, spec.model) for entry in listing]
-    return listing
+    return listing.amended(lambda entry: _checked(entry, kind, spec.model))
 
 
 def _checked(entry: Entry, kind: Kind, options: Options) -> Entry:

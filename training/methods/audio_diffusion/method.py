@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from ...codecs.opening import PREPARED_BY
 from ...codecs.projection import PROJECTION
 from ...data.corpus import Corpus, Example, Split
 from ...data.entries import Entry, Prepared, Skipped
+from ...data.packed import Packed
 from ...data.sounds import READ_BY
 from ...data.splits import purpose_of
 from ...engine.method import Method, Size, Weights
@@ -88,7 +90,7 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
         return prepare_audio(self.files, entry, self.spec.model, self.parts.codec, self.parts.features)
 
     def fit(self, corpus: Corpus) -> None:
-        examples = [example for split in corpus.train for example in split.examples]
+        examples = Packed((example for split in corpus.train for example in split.examples), block=32)
         if self.spec.evaluation.when != "never" or self.spec.samples.every_steps:
             self.parts.try_codec()
         self.parts.fit(self.files, self.tracks, examples)
@@ -99,11 +101,11 @@ class AudioDiffusion(Method[Spec, Networks, objective.Batch]):
         """What the data offers and this model does not take in."""
         length = self.spec.model.text.length
         unused = {name for example in examples for name in example.facts.get("unused", ())}
-        texts = [(e, e.facts[key]) for e in examples for key in ("text", "aligned_text") if key in e.facts]
+        texts = Packed((e, e.facts[key]) for e in examples for key in ("text", "aligned_text") if key in e.facts)
         for name in sorted(unused | ({"text"} if texts and not length else set())):
             field = f"{name}.length" if name in ("text", "semantic") else f"{name}_frames"
             yield f"the data's {name} is not used, since model.{field} is 0"
-        looked_at = texts[:: 1 + len(texts) // 10_000] if length else []
+        looked_at = list(islice(texts, 0, None, 1 + len(texts) // 10_000)) if length else []
         if cut := [example for example, text in looked_at if len(self.parts.tokenizer.encode(text)) > length]:
             yield (
                 f"{len(cut)} of {len(looked_at)} texts are cut to model.text.length ({length}), "

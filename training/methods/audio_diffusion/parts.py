@@ -19,6 +19,7 @@ from ...codecs.opening import Choice, open_coder
 from ...codecs.projection import PROJECTION, Projection
 from ...data.corpus import Example
 from ...data.files import File, Files
+from ...data.packed import Packed
 from .options import Model as Options
 from .scaling import SCALING, Scaling
 from .semantic import CENTROIDS, MOST_FEATURES, Features, fit_centroids, read_centroids, read_npy
@@ -89,13 +90,13 @@ class Parts:
         if not path.exists():
             self._fitted_scaling(tracks, examples).write(path)
 
-        semantic, encoded = self.options.semantic, [example for example in examples if "features" in example.facts]
+        semantic = self.options.semantic
         if (self._assets / CENTROIDS).exists():
             return
         if semantic.centroids:
             with files.path(File(semantic.centroids)) as path:
                 np.save(self._assets / CENTROIDS, read_centroids(path, semantic))
-        elif encoded:
+        elif encoded := Packed((example for example in examples if "features" in example.facts), block=32):
             np.save(self._assets / CENTROIDS, fit_centroids(tracks.some_features(encoded), semantic.padding))
 
     def _fitted_scaling(self, tracks: Tracks, examples: Sequence[Example]) -> Scaling | Projection:

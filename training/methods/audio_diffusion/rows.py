@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -48,7 +48,7 @@ def needs_labels(spec: Spec) -> bool:
     return spec.loss == "kto" or spec.data.denoise_on == "chosen"
 
 
-def unpaired_kind(rows: Sequence[Mapping[str, Any]], spec: Spec) -> Kind:
+def unpaired_kind(rows: Iterable[Mapping[str, Any]], spec: Spec) -> Kind:
     """A `label` column of anything but verdicts, such as genres, is none of this method's business."""
     labels = [verdict(cells) for cells in rows if "label" in cells]
     return "labelled" if labels and (needs_labels(spec) or None not in labels) else "clips"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,19 +64,21 @@ def label_cells(cells: Mapping[str, Any], options: AudioData) -> dict[str, Any]:
 def listed_columns(listing: Listing, options: AudioData) -> set[str]:
     """The probes' columns that a source has."""
     packed = dict.fromkeys(listing.packed, True)
-    return {column for cells in (packed, *(one.fields for one in listing)) for column in label_cells(cells, options)}
+    rows = chain([packed], (one.fields for one in listing))
+    return {column for cells in rows for column in label_cells(cells, options)}
 
 
 def list_tracks(files: Files, source: Source, purpose: Purpose, options: AudioData) -> Listing:
-    listing = list_source(files, source, purpose, Wanted(_columns(options), AUDIO_SUFFIXES))
-    for entry in listing:
+    def labelled(entry: Entry) -> Entry:
         is_in_folder = options.labels_from_folders and entry.source != source.uri
         entry.fields.setdefault("label", _top_folder(entry.id) if is_in_folder else None)
         try:
             read_labels(label_cells(entry.fields, options), options.probes)
         except ValueError as error:
             raise DataError(f"{entry.where or entry.id}: {error}") from None
-    return listing
+        return entry
+
+    return list_source(files, source, purpose, Wanted(_columns(options), AUDIO_SUFFIXES)).amended(labelled)
 
 
 def _top_folder(path: str) -> str | None:
@@ -120,15 +123,14 @@ class Crops(Dataset[Clips]):
     def __init__(self, spec: Spec, tracks: Tracks, split: Split, weight: float | None) -> None:
         super().__init__(split.name, weight, spec.train.micro_batch_size)
         self._spec, self._examples, self._tracks = spec, split.examples, tracks
-        self._ends = np.cumsum(
-            [max(1, self._tracks.samples(track) // spec.model.clip_samples) for track in split.examples]
-        )
+        samples = np.fromiter(map(tracks.samples, split.examples), int)
+        self._ends = (samples // spec.model.clip_samples).clip(min=1).cumsum()
 
     def __len__(self) -> int:
         return int(self._ends[-1])
 
     def crop(self, item: int, rng: np.random.Generator, taken: list[Taken] | None = None) -> np.ndarray:
-        track, length = self._examples[np.searchsorted(self._ends, item, "right")], self._spec.model.clip_samples
+        track, length = self._examples[int(self._ends.searchsorted(item, "right"))], self._spec.model.clip_samples
         samples, rate = self._tracks.samples(track), self._tracks.rate
         start = int(rng.integers(max(0, samples - length) + 1))
         waveform = self._tracks.read(track, start, length)

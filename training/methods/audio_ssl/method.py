@@ -65,9 +65,8 @@ class AudioSsl(Method[Spec, Network, data.Clips]):
     def _check_probes(self, corpus: Corpus) -> None:
         """A misspelt column is better known now than after the last step."""
         options = self.spec.data
-        if lacking := options.probes.keys() - {
-            name for one in corpus.examples() for name in one.facts.get("labels", ())
-        }:
+        found = (name for one in corpus.examples() for name in one.facts.get("labels", ()))
+        if lacking := options.probes and options.probes.keys() - set(found):
             for source in self.spec.evaluation.data or ():
                 lacking -= data.listed_columns(self.entries(source), options)
         if lacking:

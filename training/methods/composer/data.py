@@ -37,11 +37,15 @@ MIDI_COLUMNS = ("path", "location", "midi", "midi_filename", *PATH_COLUMNS)
 def list_pieces(files: Files, source: Source, purpose: Purpose, caption_column: str | None) -> Listing:
     """With a `caption_column`, the entries that have a caption hold it as their one field."""
     columns = Columns({"midi": MIDI_COLUMNS}, {"caption": (column_name(caption_column),)} if caption_column else {})
-    listing = list_source(files, source, purpose, Wanted(columns, MIDI_SUFFIXES))
-    for entry in (entry for entry in listing if entry.fields):
-        if not isinstance(caption := entry.fields["caption"], str):
-            raise DataError(f"{entry.where}: {caption_column} should be text, not {caption!r:.60}")
-        entry.fields["caption"] = " ".join(caption.split())
+
+    def tidied(entry: Entry) -> Entry:
+        if entry.fields:
+            if not isinstance(caption := entry.fields["caption"], str):
+                raise DataError(f"{entry.where}: {caption_column} should be text, not {caption!r:.60}")
+            entry.fields["caption"] = " ".join(caption.split())
+        return entry
+
+    listing = list_source(files, source, purpose, Wanted(columns, MIDI_SUFFIXES)).amended(tidied)
     if caption_column and not any(entry.fields for entry in listing):
         raise DataError(
             f"the text target needs captions, and no row of '{source.uri}' has a '{caption_column}'; "

@@ -71,7 +71,8 @@ class MidiComposer(Method[Spec, Network, Batch]):
             (self.assets / VOCABULARY_FILE).write_text(json.dumps(self._vocabulary.names))
         if self._text:
             np.save(self.assets / EMPTY_PROMPT_FILE, self._text(""))
-        known = {piece.group for split in corpus.train for piece in split.examples}
+        held = {piece.group for split in corpus.validation for piece in split.examples}
+        known = held.intersection(piece.group for split in corpus.train for piece in split.examples)
         if leaked := [piece.id for split in corpus.validation for piece in split.examples if piece.group in known]:
             print(f"data.validation: {len(leaked)} of its pieces, such as {leaked[0]}, are also trained on", flush=True)
 

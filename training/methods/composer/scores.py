@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from heapq import nsmallest
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -115,9 +116,10 @@ class Evaluation:
         )
 
     def _against_training(self, splits: Sequence[Split], held: Sequence[Held], pieces: Sequence[Measured]) -> None:
-        known = sorted((piece for split in splits for piece in split.examples), key=lambda p: seed_of("known", p.group))
+        known = (piece for split in splits for piece in split.examples)
         bigram, copies = Bigram(len(self._vocabulary)), CopyFinder([piece.tokens for piece in pieces], self._vocabulary)
-        for example in known[: self._spec.samples.reference_files]:
+        most = self._spec.samples.reference_files or sum(len(split.examples) for split in splits)
+        for example in nsmallest(most, known, lambda one: seed_of("known", one.group)):
             copies.search(self._shelf.tokens(example))
             for window in self._shelf.windows(example):
                 bigram.count(window)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from heapq import nsmallest
 from typing import NamedTuple
 
 import numpy as np
@@ -146,7 +147,7 @@ class Clips(Dataset[Batch]):
         super().__init__(split.name, weight, spec.train.micro_batch_size)
         self.examples = split.examples
         self._spec, self._cache, self._vocabulary, self._codec = spec, cache, vocabulary, codec
-        self._sizes = np.array([(clip.facts["patches"], clip.facts["tokens"]) for clip in split.examples])
+        self._sizes = np.fromiter(((clip.facts["patches"], clip.facts["tokens"]) for clip in split.examples), (int, 2))
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -155,23 +156,22 @@ class Clips(Dataset[Batch]):
         """Sort each pool of clips by length, and cut it wherever a padded micro-batch would pass a budget."""
         train = self._spec.train
         most_patches = self._spec.model.patches(train.micro_batch_seconds)
-        sizes = self._sizes[order].tolist()
-        batches: list[list[int]] = []  # of places in `order`
+        batches: list[np.ndarray] = []
         for start in range(0, len(order), train.sorting_pool):
-            pool = range(start, min(start + train.sorting_pool, len(order)))
-            batch: list[int] = []
+            sizes = self._sizes[pool := order[start : start + train.sorting_pool]].tolist()
+            cut: list[list[int]] = [[]]  # places in the pool
             longest = 0
-            for place in sorted(pool, key=lambda place: sizes[place][0]):
+            for place in sorted(range(len(pool)), key=lambda place: sizes[place][0]):
                 patches, tokens = sizes[place]
                 room = min(self.batch_size, most_patches // patches, train.micro_batch_tokens // max(longest, tokens))
-                if len(batch) >= room:
-                    batches.append(batch)
-                    batch, longest = [], 0
-                batch.append(place)
+                if len(cut[-1]) >= room:
+                    cut.append([])
+                    longest = 0
+                cut[-1].append(place)
                 longest = max(longest, tokens)
-            batches.append(batch)
-        # A batch's first clip has a random place in the pool, so this undoes the sorting between batches.
-        return [order[batch].tolist() for batch in sorted(batches)]
+            # A batch's first clip has a random place in the pool, so this undoes the sorting between batches.
+            batches += [pool[places] for places in sorted(cut)]
+        return batches  # type: ignore[return-value]
 
     def load(self, items: Sequence[int], slot: Slot) -> Batch:
         clips = [self.examples[item] for item in items]
@@ -216,8 +216,8 @@ class Clips(Dataset[Batch]):
 
 def latents_to_fit(cache: PreparedCache, splits: Sequence[Split]) -> Iterator[np.ndarray]:
     """The codec's own, of a fixed subset of the clips."""
-    clips = sorted((clip for split in splits for clip in split.examples), key=lambda clip: seed_of(clip.id))
-    return (cache.array(clip, "mean") for clip in clips[:STATISTICS_CLIPS])
+    clips = (clip for split in splits for clip in split.examples)
+    return (cache.array(clip, "mean") for clip in nsmallest(STATISTICS_CLIPS, clips, lambda clip: seed_of(clip.id)))
 
 
 def latent_statistics(cache: PreparedCache, codec: SpeechCodec, splits: Sequence[Split]) -> Statistics:

@@ -45,13 +45,15 @@ def list_clips(files: Files, source: SpeechSource, purpose: Purpose, most_second
     wanted = Wanted(columns_of(named), (), "text", "; name the column with the source's {}_column")
     if not named:
         wanted = wanted._replace(own_format=partial(_headerless, files, source.audio_root is None, purpose))
-    listing = list_source(files, source, purpose, wanted)
-    for entry in listing:
+
+    def completed(entry: Entry) -> Entry:
         if is_packed(entry):  # what was skipped of it is cached with it, so all that decides that must be in its key
             entry.fields.update(named, most_seconds=most_seconds)
         else:
             entry.fields.setdefault("text", "")
-    return listing
+        return entry
+
+    return list_source(files, source, purpose, wanted).amended(completed)
 
 
 def _headerless(files: Files, is_in_wavs: bool, purpose: Purpose, manifest: str, folder: str) -> list[Entry] | None:

@@ -15,9 +15,10 @@ from dalsegno.errors import DataError
 from dalsegno.spec.options import explain
 
 from ...data.arrays import read_array
-from ...data.corpus import Example, held_out
+from ...data.corpus import Example
 from ...data.entries import Entry, Prepared
 from ...data.files import File, Files
+from ...data.holding_out import held_out
 from ...data.prepared import PreparedCache
 from ...data.tables import read_document
 from ...media.video import VideoReader

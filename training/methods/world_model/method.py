@@ -29,12 +29,13 @@ from .episodes import Episode, prepare_folder, prepare_lerobot, prepare_video
 from .inference import Simulator
 from .layout import Layout, Scaling
 from .model import Network
-from .objective import Batch, summed_terms
+from .objective import Batch, join, summed_terms
 from .scores import Evaluator
 from .sources import LATENTS, list_source
 from .spec import Spec
 
 LAYOUT = "layout.json"
+JOINED_VALUES = 1 << 19  # between all the layers, in one pass over several micro-batches; it then keeps some 50 MB
 _FIRST_USE = threading.Lock()  # so that the threads that prepare videos share one VAE
 
 
@@ -58,11 +59,13 @@ class WorldModel(Method[Spec, Network, Batch]):
         self._keep(release.read_layout(folder))
 
     def entries(self, source: Source) -> Iterable[Entry]:
-        listing = list_source(self.files, self.readable(source), purpose_of(self.spec, source), self.spec)
-        for entry in listing:
+        def with_window(entry: Entry) -> Entry:
             if LATENTS in entry.files:  # which episodes can be held out depends on the window
                 entry.fields["window"] = [self.spec.model.frames, self.spec.data.stride]
-        return listing
+            return entry
+
+        listing = list_source(self.files, self.readable(source), purpose_of(self.spec, source), self.spec)
+        return listing.amended(with_window)
 
     def preparation_settings(self) -> Any:
         model = self.spec.model
@@ -205,6 +208,12 @@ class WorldModel(Method[Spec, Network, Batch]):
 
     def size(self, batch: Batch) -> Size:
         return Size(len(batch.mask), batch.mask.numel())
+
+    def joined(self, batches: Sequence[Batch]) -> Batch | None:
+        options, patches = self.spec.model, self.layout.shape.patches(self.spec.model.patch)
+        tokens = sum(len(batch.mask) for batch in batches) * options.frames * (patches + options.used_action_slots)
+        is_small = tokens * options.width * options.depth <= JOINED_VALUES
+        return join(batches, patches) if is_small and not options.dropout else None  # each slot draws its own dropout
 
     def sums(self, model: Network, batch: Batch) -> Mapping[str, Tensor]:
         return summed_terms(model, batch, self.spec.objective)

@@ -14,9 +14,9 @@ from dalsegno.spec.sections import Source, name_sources
 from dalsegno.storage.locations import absolute, base_name, parent
 from dalsegno.storage.store import open_store
 
-from ...data.corpus import held_out
 from ...data.entries import Entry
 from ...data.files import File, Files
+from ...data.holding_out import held_out
 from ...data.listing import Listing
 from ...data.splits import Named, Purpose, choose, lying_in, split_of_folder
 from ...data.tables import read_document
@@ -71,7 +71,7 @@ class Wanted(NamedTuple):
 
 def list_source(files: Files, source: Source, purpose: Purpose, spec: Spec) -> Listing:
     wanted = Wanted(purpose, source.split, source.camera, spec.data, spec.model.takes_actions, listing := Listing())
-    listing.entries += _entries(files, source, wanted)
+    listing.entries.extend(_entries(files, source, wanted))
     return listing
 
 
