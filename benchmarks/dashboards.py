@@ -54,9 +54,11 @@ class Dashboard:
 
 
 def repeat(work: Callable[[], None], every: float, start: float, end: float) -> int:
-    """By the clock, however slow the answers. Returns how often it failed."""
+    """By the clock, however slow the answers, until the time is over. Returns how often it failed."""
     failures = 0
     for moment in np.arange(start, end, every):
+        if time.monotonic() > end + every:
+            break
         time.sleep(max(moment - time.monotonic(), 0))
         try:
             work()

@@ -1,6 +1,7 @@
 """Loading on two cores against one and against torch's `DataLoader`, and the cores that would feed an H100.
 
-The audio is FLAC at 44.1 kHz in stereo, which `audio_ssl` decodes and resamples for every crop.
+The audio is FLAC at 44.1 kHz in stereo, which `audio_ssl` decodes and resamples for every crop. The MIDI files have
+2,000 notes. The other methods read what `dalsegno init` writes, or noise, from the node's cache of prepared data.
 """
 
 from __future__ import annotations
@@ -8,19 +9,22 @@ from __future__ import annotations
 import io
 import os
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, redirect_stdout
+from collections.abc import Iterable
+from contextlib import closing, redirect_stdout
 from functools import cache
 from itertools import islice
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.utils.data import DataLoader
 
 from dalsegno.documents import merge
 from dalsegno.spec import resolve
+from dalsegno.training.data.corpus import Corpus
 from dalsegno.training.engine.feed import Feed, map_tensors
 from dalsegno.training.engine.method import AnyMethod
 from dalsegno.training.engine.preparation import Preparation
@@ -30,11 +34,13 @@ from dalsegno.training.parallel.world import World
 from dalsegno.wire.journal import Assignment
 
 from ._loading import write
+from .corpus import write_piece
 from .gpu import full_size
 from .results import note, report
 from .trainings import SCRATCH, WORKSPACE, Unheard, starter
 
-ROUNDS, SECONDS, UTILISATION = 5, 1.5, 0.45
+ROUNDS, SECONDS, UTILISATION = 5, 1.0, 0.45
+ALONE, SHAPES_ONLY = World(torch.device("cpu")), FakeTensorMode(allow_non_fake_inputs=True)
 FULL_SIZE = {
     "audio_ssl": ("m2d_tiny", "base", "large"),
     "composer": ("base", "large"),
@@ -52,16 +58,22 @@ def tracks() -> dict[str, Any]:
     return {"method": "audio_ssl", "data": {"train": str(folder)}}
 
 
-@contextmanager
-def fed(*layers: dict[str, Any]) -> Iterator[tuple[AnyMethod, Feed]]:
-    """With no model, and no loaders yet."""
-    spec, world = resolve(merge(*layers)).spec.model_dump(mode="json"), World(torch.device("cpu"))
+@cache
+def pieces() -> dict[str, Any]:
+    (folder := Path(SCRATCH.name) / "pieces").mkdir()
+    for number in range(20):
+        write_piece(folder / f"{number}.mid", np.random.default_rng(number), notes=2000)
+    return {"method": "composer", "data": {"train": str(folder)}}
+
+
+def opened(*layers: dict[str, Any]) -> tuple[AnyMethod, Corpus]:
+    """With no model, and one micro-batch a step."""
+    spec = resolve(merge(*layers, {"train": {"micro_batches": 1, "precision": "fp32"}})).spec.model_dump(mode="json")
     assignment = Assignment(kind="run", spec=spec, device="cpu", cache_dir=Path(SCRATCH.name) / "cache", cache_gb=10)
     with redirect_stdout(io.StringIO()):
-        method = open_method(assignment, WORKSPACE, world)
-        fit(method, corpus := Preparation(method, world, Unheard()).corpus(), world)
-    with closing(Feed(method, corpus, world)) as feed:
-        yield method, feed
+        method = open_method(assignment, WORKSPACE, ALONE)
+        fit(method, corpus := Preparation(method, ALONE, Unheard()).corpus(), ALONE)
+    return method, corpus
 
 
 class SameBatches:
@@ -88,21 +100,22 @@ def rate(batches: Iterable[Any]) -> float:
     return count / (time.perf_counter() - began)
 
 
-def on_cores(count: int, spec: dict[str, Any]) -> tuple[float, float]:
+def on_cores(count: int, method: AnyMethod, corpus: Corpus) -> tuple[float, float]:
     """Ours and torch's, each with a process for each core. The one that takes the batches shares those cores."""
     allowed = os.sched_getaffinity(0)
-    with fed(spec, {"train": {"loader_workers": count, "micro_batches": 1}}) as (_, feed):
+    with closing(Feed(method, corpus, ALONE)) as feed:
         os.sched_setaffinity(0, sorted(allowed)[:count])
         try:
             theirs = rate(DataLoader(SameBatches(feed), None, num_workers=count))  # type: ignore[arg-type]
-            feed.start_loaders()
+            feed.start_loaders(count)
             return rate(feed.steps(1, feed.total_steps)), theirs
         finally:
             os.sched_setaffinity(0, allowed)
 
 
 def compare_scaling(work: str, spec: dict[str, Any]) -> None:
-    rounds = [(*on_cores(1, spec), *on_cores(2, spec)) for _ in range(ROUNDS)]
+    data = opened(spec)
+    rounds = [(*on_cores(1, *data), *on_cores(2, *data)) for _ in range(ROUNDS)]
     one, _, two, theirs = map(median, zip(*rounds, strict=True))
     report(f"{work}, 2 cores", two, one, unit="batches/s", against="1 core", at_least=1.8)
     report(f"{work}, 2 cores", two, theirs, unit="batches/s", against="DataLoader", at_least=1)
@@ -110,26 +123,26 @@ def compare_scaling(work: str, spec: dict[str, Any]) -> None:
 
 def count_cores(name: str, preset: str) -> None:
     """The FLOPs are those of the whole preset, counted on a model that has shapes and no values."""
-    data = tracks() if name == "audio_ssl" else starter(name)
-    options = {"preset": preset, "train": {"precision": "fp32", "micro_batches": 1}}
-    with fed(data, full_size(name), options) as (method, feed):
-        steps = feed.steps(1, 9)
+    data = tracks() if name == "audio_ssl" else pieces() if name == "composer" else starter(name)
+    method, corpus = opened(data, full_size(name), {"preset": preset})
+    with closing(Feed(method, corpus, ALONE)) as feed:
+        steps = feed.steps(1, 4)
         next(steps)
         began = time.process_time()
         batches = [step[0].batch for step in steps]
         loading = time.process_time() - began
-        with torch.device("meta"):
-            model = method.build().to("meta")
+    with SHAPES_ONLY:
+        model = method.build()
         with FlopCounter() as counter:
             for batch in batches:
-                method.sums(model, map_tensors(batch, lambda tensor: tensor.to("meta")))
+                method.sums(model, map_tensors(batch, SHAPES_ONLY.from_tensor))
     computing = counter.flops / (UTILISATION * (published_peak("H100") or 0))
     each = 1000 / len(batches)
     report(f"loading {name} {preset}", each * loading, each * computing, unit="ms", against="an H100 at 45%")
 
 
 def main() -> None:
-    compare_scaling("audio_ssl base, 8 crops", merge(tracks(), {"preset": "base", "train": {"micro_batch_size": 8}}))
+    compare_scaling("audio_ssl base, 2 crops", merge(tracks(), {"preset": "base", "train": {"micro_batch_size": 2}}))
     compare_scaling("composer small", merge(starter("composer"), {"preset": "small", "train": {"steps": 100_000}}))
     note("below, for one micro-batch; each ratio is the number of such cores that would feed one H100")
     for name, presets in FULL_SIZE.items():

@@ -27,8 +27,8 @@ CUT: dict[str, dict[str, Any]] = {
     "audio_ssl": {"model": {"depth": 2, "predictor_depth": 1}, "train": {"micro_batch_size": 2}},
     "composer": {"model": {"layers": 2}, "train": {"micro_batch_size": 1}},
     "audio_diffusion": {"model": TWO, "train": {"micro_batch_size": 1}},
-    "tts": {"model": dict.fromkeys(("llm", "patch_encoder", "flow_head"), TWO), "train": {"micro_batch_size": 8}},
-    "world_model": {"model": TWO, "train": {"micro_batch_size": 1}},
+    "tts": {"model": dict.fromkeys(("llm", "patch_encoder", "flow_head"), TWO), "train": {"micro_batch_size": 32}},
+    "world_model": {"model": TWO},
 }
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .spec.options import Location, Options
 
 __all__ = ["ApiError", "Client", "Codec", "DalSegnoError", "Location", "Method", "Options", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # Imported at first use: a trainer has no use for an HTTP stack, a client none for torch, and a script none for either.
 _LAZY = {
     "Client": ".client",

@@ -5,10 +5,12 @@ A caller says with `Cache-Control: max-age=1` that an answer of the last second 
 
 from __future__ import annotations
 
+import asyncio
 import re
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from fastapi import Request, Response
@@ -16,6 +18,7 @@ from fastapi.responses import StreamingResponse
 
 from .inputs import VIEWER
 from .lanes import LaneRoute
+from .replies import JSON
 
 OLDEST = 1.0  # seconds
 _ALLOWS_AGE = re.compile(r"\bmax-age=0*[1-9]")
@@ -31,13 +34,8 @@ class PolledRoute(LaneRoute):
             if request.method != "GET" or not _ALLOWS_AGE.search(request.headers.get("cache-control", "")):
                 return await handle(request)
             await VIEWER.dependency(request)
-            recent: Recent = request.app.state.recent
-            key, asked_at = (request.scope["path"], request.scope["query_string"]), time.monotonic()
-            if (reply := recent.get(key)) is None:
-                reply = await handle(request)
-                if reply.status_code == 200 and not isinstance(reply, StreamingResponse):
-                    recent.keep(key, reply, asked_at)
-            return reply
+            key = request.scope["path"], request.scope["query_string"]
+            return await request.app.state.recent.answer(key, partial(handle, request))
 
         return sharing
 
@@ -46,14 +44,24 @@ class Recent:
     """Only the event loop's thread uses it."""
 
     def __init__(self) -> None:
-        self._replies: OrderedDict[object, tuple[float, bytes]] = OrderedDict()
+        self._bodies: OrderedDict[object, tuple[float, bytes]] = OrderedDict()  # the oldest first
+        self._under_way: dict[object, asyncio.Event] = {}
 
-    def get(self, key: object) -> Response | None:
-        asked_at, body = self._replies.get(key, (-OLDEST, b""))
-        return Response(body, media_type="application/json") if time.monotonic() - asked_at < OLDEST else None
-
-    def keep(self, key: object, reply: Response, asked_at: float) -> None:
-        self._replies[key] = asked_at, bytes(reply.body)
-        self._replies.move_to_end(key)
-        while self._replies and time.monotonic() - next(iter(self._replies.values()))[0] >= OLDEST:
-            self._replies.popitem(last=False)
+    async def answer(self, key: object, ask: Callable[[], Awaitable[Response]]) -> Response:
+        """Those who come while it is being made wait for it. Or else, once the API is behind, all would ask."""
+        if under_way := self._under_way.get(key):
+            await under_way.wait()
+        while self._bodies and time.monotonic() - next(iter(self._bodies.values()))[0] >= OLDEST:
+            self._bodies.popitem(last=False)
+        if key in self._bodies:
+            return Response(self._bodies[key][1], media_type=JSON)
+        if key in self._under_way:  # the one that was waited for has failed, or was too large to keep
+            return await ask()
+        self._under_way[key] = asyncio.Event()
+        try:
+            reply = await ask()
+            if reply.status_code == 200 and not isinstance(reply, StreamingResponse):
+                self._bodies[key] = time.monotonic(), bytes(reply.body)
+            return reply
+        finally:
+            self._under_way.pop(key).set()

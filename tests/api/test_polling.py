@@ -1,4 +1,7 @@
+import asyncio
+
 import pytest
+from fastapi import Response
 from sqlalchemy import event
 
 from dalsegno.api.access import auth
@@ -30,6 +33,25 @@ def test_pages_that_allow_it_share_an_answer_for_a_second_and_others_never(api, 
     api.call("GET", paths[0], 403, headers=SHARING | api.headers_of("node", "worker"))
     monkeypatch.setattr(polling, "OLDEST", 0)
     assert api.call("GET", paths[0], headers=SHARING)["step"] == 1
+
+
+def test_those_who_come_during_a_slow_answer_get_it_and_a_failed_one_is_nobody_elses():
+    asked = []
+
+    async def ask(fails):
+        asked.append(fails)
+        await asyncio.sleep(0)
+        if fails:
+            raise ConnectionError
+        return Response(b"[]")
+
+    async def crowd(*failing):
+        recent = polling.Recent()
+        answers = (recent.answer("key", lambda fails=fails: ask(fails)) for fails in failing)
+        return [getattr(one, "body", None) for one in await asyncio.gather(*answers, return_exceptions=True)]
+
+    assert (asyncio.run(crowd(False, False, False)), asked) == ([b"[]"] * 3, [False])
+    assert asyncio.run(crowd(True, False, False)) == [None, b"[]", b"[]"]
 
 
 def test_one_query_renews_all_tokens_in_use_but_one_that_was_revoked(api, statements, monkeypatch):

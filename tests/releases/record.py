@@ -16,9 +16,12 @@ from dalsegno.documents import merge
 from dalsegno.spec import METHODS, read_spec
 from dalsegno.training.starters import write_starter
 from support.api import Api
+from support.listening import Listener, two_runs
 from support.nodes import SPEC, PretendNode
 from support.surface import surface
 from support.training import train
+from support.trials import TrialNode
+from support.uploads import may_run_code, script, upload
 
 FOLDER = Path(__file__).parent / dalsegno.__version__
 SHORT = {
@@ -78,18 +81,41 @@ def fill(api):
     api.call("POST", f"/runs/{fork}/cancel")
     api.call("POST", "/preparations", 201, json={"spec": SPEC})
     node.work()  # so that one attempt is live
+    code = api.get("/runs", method="script")["items"][0]["spec"]["code"]
+    node.send(f"builds/{code}", error=None)  # a node's builds go when it starts anew, as this one has
     return run, fork
 
 
+def fill_for_teams(api):
+    """A listening test, a search, users' code and a project's rules. Returns the paths that show them."""
+    node = TrialNode(api)
+    a, b = two_runs(node, 2)
+    test = api.call("POST", "/listening-tests", 201, json={"a": a, "b": b})["id"]
+    Listener(api, test, "a listener").vote(lambda caption: "a")
+    api.call("POST", f"/listening-tests/{test}/close")
+    search = node.search(spec=merge(SPEC, {"train": {"steps": 80}, "evaluation": {"when": "never"}}), trials=2)
+    node.play(search)
+    api.call("PUT", "/projects/speech", json={"quota": 2, "max_priority": 3, "members": ["a listener"]})
+    api.call("PUT", "/alias-limits/release", json={"to": "admins"})
+    may_run_code(api)
+    api.call("PUT", "/secrets/HF_TOKEN", content="not a real one")
+    run = api.call("POST", "/runs", 201, json=script(code := upload(api)))["id"]
+    node.send(f"checks/{run}", problems=[], packages={code: ["tone==1.0"]})
+    api.call("POST", f"/runs/{run}/cancel")
+    api.call("POST", "/path-checks", 201, json={"spec": SPEC})
+    lists = ["/secrets", "/alias-limits", "/audit", "/projects"]
+    return [*lists, f"/listening-tests/{test}", f"/searches/{search}", f"/runs/{run}", f"/code/{code}"]
+
+
 def record_database(scratch):
-    api = Api(scratch, "")
-    runs = fill(api)
+    api = Api(scratch, "", secret_key="a key that serves for this record alone")
+    of_teams, runs = fill_for_teams(api), fill(api)
     with api.service.database.reading() as session:
         empty = [t.name for t in Base.metadata.sorted_tables if not session.scalar(select(func.count()).select_from(t))]
     assert not empty, f"give these tables a row: {empty}"
     parts = ("", "/metrics", "/metrics?max_points=10", "/logs", "/events", "/samples", "/profiles", "/checkpoints")
     paths = [f"/runs/{run}{part}" for run in runs for part in parts]
-    paths += ["/runs?sort=primary", "/runs?tag=paper", "/evaluations", "/preparations", "/nodes", "/tokens"]
+    paths += ["/runs?sort=primary", "/runs?tag=paper", "/evaluations", "/preparations", "/nodes", "/tokens", *of_teams]
     replies = {path: api.call("GET", path) for path in (*paths, "/webhooks", "/aliases", "/aliases/production/history")}
     for checkpoint in replies[f"/runs/{runs[0]}/checkpoints"]["items"]:
         del checkpoint["uri"]  # which follows from where the store is

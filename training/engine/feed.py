@@ -85,11 +85,11 @@ class Feed:
         self._pinning = ThreadPoolExecutor(1, "pinning")
         self._has_stood_in = False
 
-    def start_loaders(self) -> None:
+    def start_loaders(self, count: int) -> None:
         """Without them each micro-batch is loaded in this process, when it is asked for."""
-        if self._train.loader_workers and CAN_FORK:
+        if count and CAN_FORK:
             self._method.prepared.flush()  # or each loader would write the same part
-            self._loaders = Loaders(self._load, self._train.loader_workers)
+            self._loaders = Loaders(self._load, count)
 
     def close(self) -> None:
         if self._loaders:
@@ -170,13 +170,13 @@ class Feed:
         return MicroBatch(batch, dataset, self._method.counts(batch), order.seed)
 
     def _ahead(self, orders: Iterable[Order], depth: int) -> Iterator[MicroBatch]:
-        if not self._loaders:
+        if not (loaders := self._loaders):
             yield from (self._pinned(self._load(order)) for order in orders)
             return
         waiting: deque[Callable[[], MicroBatch]] = deque()
         for order in orders:
-            waiting.append(partial(self._collect, order, self._arrival(self._loaders.order(order))))
-            if len(waiting) > min(max(depth, 2 * self._train.loader_workers), MOST_AHEAD):
+            waiting.append(partial(self._collect, order, self._arrival(loaders.order(order))))
+            if len(waiting) > min(max(depth, 2 * len(loaders)), MOST_AHEAD):
                 yield waiting.popleft()()
         while waiting:
             yield waiting.popleft()()

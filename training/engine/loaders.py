@@ -69,6 +69,9 @@ class Loaders(Generic[Order, Loaded]):
         with orders:
             self._processes = [_fork(load, orders) for _ in range(count)]
 
+    def __len__(self) -> int:
+        return len(self._processes)
+
     def order(self, order: Order) -> Ticket[Loaded]:
         return Ticket(order, self._queue)
 

@@ -90,7 +90,7 @@ def set_up(assignment: Assignment, workspace: Workspace, world: World, reporter:
     if world.local_rank == 0:
         prepared.trim(method.files, assignment.cache_gb)
     feed = Feed(method, corpus, world)
-    feed.start_loaders()
+    feed.start_loaders(spec.train.loader_workers)
     provenance = Provenance(
         run_id=assignment.run_id,
         parent=spec.fork_from or spec.init_from,

@@ -16,7 +16,7 @@ from dalsegno.training.checkpoints.folders import StoredModel
 from dalsegno.training.checkpoints.inference import export, open_model
 from support.training import conforming, evaluate, on_ranks, resolved, resume_from_own_rows, train
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("method", METHODS)]
+pytestmark = pytest.mark.slow
 
 SHORT = {
     "train": {"steps": 20, "epochs": None, "micro_batches": 4, "validate_every": 10, "validation_batches": 3},
@@ -27,6 +27,17 @@ SHORT = {
 }
 # Two groups of two. It also recomputes its blocks, which saves that option runs of its own.
 EXTRAS = {"hsdp": {"shard_ranks": 2, "activation_checkpointing": True}}
+every_method = pytest.mark.parametrize("method", METHODS)
+
+
+def layouts(*always, drilled):
+    """Each method on each. Those that are `drilled` run for one method here, and for the others in `make drills`."""
+    cases = [
+        pytest.param(method, *layout, marks=[pytest.mark.drill] * (layout in drilled and method != "audio_ssl"))
+        for method in METHODS
+        for layout in (*always, *drilled)
+    ]
+    return pytest.mark.parametrize(("method", "ranks", "parallel"), cases)
 
 
 @pytest.fixture(scope="session")
@@ -61,13 +72,13 @@ def assert_same_curves(run, other):
         assert run.series(name) == pytest.approx(other.series(name), rel=1e-4), name
 
 
-@pytest.mark.parametrize(("ranks", "parallel"), [(2, "ddp"), (3, "ddp"), (3, "fsdp"), (4, "hsdp")])
+@layouts((3, "ddp"), (3, "fsdp"), drilled=[(2, "ddp"), (4, "hsdp")])
 def test_losses_do_not_depend_on_the_ranks(runs, method, ranks, parallel):
     for (_, alone), (_, spread) in zip(runs(method, 1, "ddp"), runs(method, ranks, parallel), strict=True):
         assert_same_curves(spread, alone)
 
 
-@pytest.mark.parametrize(("ranks", "parallel"), [(1, "ddp"), (3, "ddp"), (3, "fsdp"), (4, "hsdp")])
+@layouts((1, "ddp"), (3, "ddp"), (3, "fsdp"), drilled=[(4, "hsdp")])
 def test_a_resume_is_bit_equal(runs, method, ranks, parallel, tmp_path):
     for number, (spec, whole) in enumerate(runs(method, ranks, parallel)):
         resumed = resume_from_step_15(spec, whole, tmp_path / str(number), ranks)
@@ -76,16 +87,18 @@ def test_a_resume_is_bit_equal(runs, method, ranks, parallel, tmp_path):
         torch.testing.assert_close(resumed.tensors(20), whole.tensors(20), rtol=0, atol=0)
 
 
+@every_method
 def test_a_resume_onto_other_ranks_stays_on_the_curve(runs, method, tmp_path):
     for number, (spec, whole) in enumerate(runs(method, 3, "fsdp")):
         assert_same_curves(resume_from_step_15(spec, whole, tmp_path / str(number), ranks=1), whole)
 
 
+@every_method
 def test_other_nodes_resume_from_only_their_own_rows(runs, method, tmp_path):
     on_ranks(2, resume_from_own_rows, [whole.checkpoints[15] for _, whole in runs(method, 3, "fsdp")], tmp_path)
 
 
-@pytest.mark.parametrize(("ranks", "parallel"), [(1, "ddp"), (3, "fsdp")])
+@layouts((1, "ddp"), drilled=[(3, "fsdp")])
 def test_a_fork_is_bit_equal_to_its_parent_even_as_it_renders_and_debugs(runs, method, ranks, parallel, tmp_path):
     for number, (_, whole) in enumerate(runs(method, ranks, parallel)):
         changes = {"samples": {"every_steps": 17, "count": 2}, "evaluation": {"weights": "slow"}}
@@ -96,6 +109,7 @@ def test_a_fork_is_bit_equal_to_its_parent_even_as_it_renders_and_debugs(runs, m
         assert len({path.stem for path in forked.out.glob("samples/step-00000017/*") if path.stat().st_size}) == 2
 
 
+@every_method
 def test_an_evaluation_gives_declared_scores_and_a_checkpoint_passes_against_its_own_export(runs, method, tmp_path):
     """The export is evaluated afresh, so this also shows that scores repeat."""
     for number, (spec, whole) in enumerate(runs(method, 1, "ddp")):
@@ -110,6 +124,7 @@ def test_an_evaluation_gives_declared_scores_and_a_checkpoint_passes_against_its
         torch.testing.assert_close(whole.tensors(), before, rtol=0, atol=0)
 
 
+@every_method
 def test_an_export_loads_and_starts_a_run_where_the_checkpoint_would(runs, method, tmp_path):
     spec, whole = runs(method, 1, "ddp")[0]
     export(whole.final, tmp_path / "export")
@@ -121,6 +136,7 @@ def test_an_export_loads_and_starts_a_run_where_the_checkpoint_would(runs, metho
     assert first_losses == pytest.approx([whole.series("val/loss")[20]] * 2, rel=1e-4)
 
 
+@every_method
 def test_the_stated_parameter_count_is_the_models(runs, method):
     from dalsegno.training.parallel.building import build_empty
 
@@ -130,6 +146,7 @@ def test_the_stated_parameter_count_is_the_models(runs, method):
         assert stated in (None, sum(parameter.numel() for parameter in model.parameters()))
 
 
+@every_method
 def test_every_preset_resolves_to_a_valid_submission(starter, method):
     first = next(iter(starter(method).values()))
     assert {"tiny", "small"} <= set(spec_class(method).presets)
