@@ -127,7 +127,7 @@ class _Reconciler:
                 over.append(attempt)
         self._settle_charges(going_on)
         self._settle_code()
-        bereft = {self._lose(session.get_one(Checkpoint, one)) for one in findings.lost}
+        bereft = {self._lose(session.get_one(Checkpoint, one)) for one in dict.fromkeys(findings.lost + self._doomed())}
         for run_id, spec in sorted(findings.specs.items()):
             if run_id not in deleted:
                 self._recover(run_id, spec)
@@ -180,6 +180,14 @@ class _Reconciler:
         for code in session.scalars(select(Code)).all():
             if self._findings.size_of_code(code.digest) is None:
                 session.delete(code)
+
+    def _doomed(self) -> list[str]:
+        """Checkpoints that were deleted since the backup. The sweep may be at their files, or not have come to them."""
+        deleted = {key for key, one in self._present.checkpoints.items() if one.status == "deleted"}
+        listed = self._session.execute(select(Checkpoint.id, Checkpoint.key).filter_by(status="committed"))
+        doomed = {its_id: key for its_id, key in listed if key in deleted}
+        self._session.add_all(Garbage(key=key) for key in doomed.values())
+        return list(doomed)
 
     def _lose(self, checkpoint: Checkpoint) -> Job:
         run, checkpoint.status = self._job(checkpoint.run_id), "lost"

@@ -63,7 +63,7 @@ def test_cancel_works_in_every_state_and_frees_devices_only_when_all_is_gone(pro
     production.client.resume(run_id, {"processes_per_node": 2})
     cancel_while("starting", processes=6)
     production.client.resume(run_id)
-    cancel_while("running", processes=6)
+    cancel_while("running", processes=10)
     relay.refuse = lambda data: True
     production.inject(stubborn_child=True)
     production.client.resume(run_id)

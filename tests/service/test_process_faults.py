@@ -33,7 +33,7 @@ def test_a_run_survives_a_sigkill(embedded, assert_unharmed, victim, blamed):
     has_keeper = victim != "keeper and fork server"  # only it can find a child that hides its origin
     run_id = embedded.start().submit_and_hold(stubborn_child=has_keeper)
     processes = embedded.attempt_processes()
-    assert len(processes) == 4 + 2 * has_keeper  # the keeper, torchrun, two ranks and their children
+    assert len(processes) == 8 + 2 * has_keeper  # the keeper, torchrun, two ranks, their loaders and their children
     if victim == "worker":
         processes.append(embedded.fork_server())
         embedded.signal("a")
@@ -67,7 +67,8 @@ def test_a_frozen_rank_is_a_stall_and_a_slow_first_step_is_not(embedded, assert_
     assert loaded_steps(run) == [0, 20]
     assert "no progress for 6 s (resources.stall_seconds)" in run.attempts[0].end_reason
     for rank in (0, 1):
-        assert any("loop.py" in line.text for line in embedded.client.logs(run_id, attempt=1, rank=rank))
+        log = "".join(line.text for line in embedded.client.logs(run_id, attempt=1, rank=rank))
+        assert "loop.py" in log and "in _fork" in log  # the rank's stack, and a loader's
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])

@@ -90,7 +90,7 @@ def test_loader_workers_can_change_at_a_resume_and_the_batch_cannot(api):
     run_id = api.submit()
     api.call("POST", f"/runs/{run_id}/pause")
     api.call("POST", f"/runs/{run_id}/resume", 422, json={"train": {"micro_batches": 8}})
-    refusal = api.call("POST", f"/runs/{run_id}/resume", 422, json={"train": {"loader_workers": 0}})
+    refusal = api.call("POST", f"/runs/{run_id}/resume", 422, json={"train": {"loader_workers": -1}})
     assert refusal["errors"][0]["field"] == "train.loader_workers"
     run = api.call("POST", f"/runs/{run_id}/resume", json={"train": {"loader_workers": 7}})
     assert run["spec"]["train"]["loader_workers"] == 7

@@ -130,6 +130,17 @@ def test_a_run_whose_checkpoints_are_gone_does_not_start_over_unasked(api, node,
     assert (api.run(run_id)["state"], api.steps_saved(run_id)) == ("paused", [])
 
 
+def test_a_checkpoint_that_the_sweep_is_about_to_take_does_not_come_back(api, node, running):
+    run_id, attempt = running(NEVER, {"checkpoint": {"keep_last": 1}})
+    node.save(attempt, 10)
+    content = backup(api)
+    node.save(attempt, 20)
+    assert restore(api, content)["lost"] == [f"{run_id}:10"]
+    api.service.sweep()
+    stored = {one.key.split("/")[3] for one in api.service.store.list(f"runs/{run_id}")}
+    assert (api.steps_saved(run_id), stored) == ([20], {"step-00000020"})
+
+
 def test_a_store_that_is_not_mounted_or_a_damaged_file_changes_nothing(api, node, running):
     node.save(running()[1], 10)
     content, later = backup(api), api.submit()
