@@ -1,6 +1,7 @@
 """The memory that a manifest of a million WAV files costs a node with two ranks, against 0.1.0.
 
 It is the proportional set size of all of `dalsegno train`'s processes, less that of the same run on a thousand lines.
+Shared libraries are left out, since their share depends on what else runs.
 """
 
 from __future__ import annotations
@@ -35,14 +36,14 @@ def megabytes(root: psutil.Process) -> float:
     total = 0
     for process in (root, *root.children(recursive=True)):
         with suppress(psutil.Error):
-            total += process.memory_full_info().pss
+            total += sum(part.pss for part in process.memory_maps() if ".so" not in part.path)
     return total / 1e6
 
 
 def train(manifest: Path, environment: Mapping[str, str]) -> Use:
     with TemporaryDirectory() as home:
         spec = {"method": "audio_ssl", "data": {"train": str(manifest)}, "evaluation": {"when": "never"}}
-        spec |= {"train": {"steps": 60, "validation_batches": 2}, "resources": {"processes_per_node": 2}}
+        spec |= {"train": {"steps": 100, "validation_batches": 2}, "resources": {"processes_per_node": 2}}
         Path(home, "run.json").write_text(json.dumps(spec))
         command = [sys.executable, "-m", "dalsegno", "train", "run.json", "--out", "out"]
         began, metrics, readings = time.perf_counter(), Path(home, "out", "metrics.jsonl"), []
@@ -51,7 +52,7 @@ def train(manifest: Path, environment: Mapping[str, str]) -> Use:
         while child.poll() is None:
             is_training = metrics.exists() and "train/loss" in metrics.read_text()
             readings.append((megabytes(child), is_training, time.perf_counter() - began))
-            time.sleep(0.5)
+            time.sleep(1)
         if child.returncode:
             raise RuntimeError(f"dalsegno train failed:\n{Path(home, 'log').read_text()[-2000:]}")
     training = [(used, moment) for used, is_training, moment in readings if is_training]

@@ -27,7 +27,7 @@ def test_a_token_signs_in_to_the_page_that_was_asked_for_until_signing_out(api, 
     assert "admin" not in page.evaluate("document.cookie")
 
     page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_role("status")).to_have_text("You have signed out.")
+    expect(page.get_by_role("status")).to_have_text(["You have signed out."])
     assert page.context.cookies() == []
 
 
@@ -54,7 +54,7 @@ def test_a_viewer_can_change_nothing_and_is_signed_out_with_its_token(api, page,
     provoked.append("401")
     api.call("DELETE", f"/tokens/{viewer['id']}", 204)
     page.get_by_role("link", name="Runs").click()
-    expect(page.get_by_role("status")).to_have_text("Your session has ended: this token is unknown or revoked.")
+    expect(page.get_by_role("status")).to_have_text(["Your session has ended: this token is unknown or revoked."])
 
 
 def test_a_tab_follows_whoever_signs_in_or_out_in_another(api, page, visit, provoked):
@@ -66,7 +66,7 @@ def test_a_tab_follows_whoever_signs_in_or_out_in_another(api, page, visit, prov
         expect(page.locator(".who")).to_have_text("a viewerviewer")
         expect(page.get_by_label("data.train")).to_be_disabled()
         other.get_by_role("button", name="Sign out").click()
-        expect(page.get_by_role("status")).to_contain_text("signed out in another tab")
+        expect(page.get_by_role("status").filter(has_text="signed out in another tab")).to_be_visible()
 
 
 def test_on_a_phone_each_page_has_its_link_and_shortcut_and_reasons_stay_on_the_screen(api, node, page, visit):

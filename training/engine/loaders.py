@@ -7,6 +7,7 @@ then the answer, and a pipe that says when that is ready. If the loader dies, th
 
 from __future__ import annotations
 
+import ctypes
 import fcntl
 import gc
 import io
@@ -65,6 +66,8 @@ class Ticket(Generic[Loaded]):
 
 class Loaders(Generic[Order, Loaded]):
     def __init__(self, load: Callable[[Order], Loaded], count: int) -> None:
+        with suppress(AttributeError):  # only glibc has it, and keeps what preparing the data has freed
+            ctypes.CDLL(None).malloc_trim(0)
         self._queue, orders = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with orders:
             self._processes = [_fork(load, orders) for _ in range(count)]
