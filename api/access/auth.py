@@ -144,7 +144,10 @@ class Callers:
         with self._database.deciding() as session:
             token = session.get(Token, token_id)
             if token is None:
-                raise NotFound(f"there is no token '{token_id}'")
+                named = ", ".join(session.scalars(select(Token.id).filter_by(name=token_id, revoked_at=None).limit(10)))
+                raise NotFound(
+                    f"there is no token '{token_id}'" + (named and f"; give the id of one so named: {named}")
+                )
             token.revoked_at = token.revoked_at or now()
             audit.record(session, who, "token.revoke", token.id, name=token.name, role=token.role)
             if not _has_an_admin(session):

@@ -100,11 +100,11 @@ Matching = Annotated[Select[Any], Depends(_matching)]
 Sort = Annotated[str | None, Query(max_length=251, description=_SORT)]
 
 
-def _reader(session: Session, wanted: str | None) -> tuple[Callable[[Select[Any]], Any], Callable[[Any], Any]]:
+def _reader(session: Session, wanted: list[str] | None) -> tuple[Callable[[Select[Any]], Any], Callable[[Any], Any]]:
     """What loads a list's rows, and what shows one."""
     if wanted is None:
         return partial(rows.load, session), partial(views.run, in_list=True)
-    if fields.are_stored(names := fields.parse(wanted)):
+    if fields.are_stored(names := fields.parse(",".join(wanted))):
         return fields.reader(session, names)
     return partial(
         rows.load, session
@@ -118,7 +118,7 @@ def list_runs(
     query: Matching,
     sort: Sort = None,
     offset: Annotated[int, Query(ge=0, le=2**53, description="How many to skip. A cursor takes its place.")] = 0,
-    wanted: Annotated[str | None, Query(alias="fields", max_length=1000, description=_FIELDS)] = None,
+    wanted: Annotated[list[str] | None, Query(alias="fields", max_length=50, description=_FIELDS)] = None,
 ) -> Response:
     with service.database.reading() as session:
         load, show = _reader(session, wanted)

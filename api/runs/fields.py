@@ -28,7 +28,7 @@ def parse(fields: str) -> list[str]:
     names = list(dict.fromkeys(["id", *filter(None, map(str.strip, fields.split(",")))]))
     if unknown := next((name for name in names if name not in schemas.Run.model_fields), None):
         raise SpecError(
-            Problem("fields", f"a run has no '{unknown:.60}'; {suggest(unknown, schemas.Run.model_fields)}")
+            Problem("fields", f"a run has no '{unknown:.60}'; {suggest(unknown[:60], schemas.Run.model_fields)}")
         )
     return names
 

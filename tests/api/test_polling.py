@@ -61,6 +61,7 @@ def test_one_query_renews_all_tokens_in_use_but_one_that_was_revoked(api, statem
     *kept, revoked = headers = [{"Authorization": f"Bearer {token['token']}"} for token in tokens]
     for own in headers * 2:
         api.call("GET", "/me", headers=own)
+    assert api.call("DELETE", "/tokens/3", 404)["detail"].endswith(f": {tokens[-1]['id']}")
     api.call("DELETE", f"/tokens/{tokens[-1]['id']}", 204)
     clock[0] += auth.REMEMBERED_SECONDS
     statements.clear()
@@ -86,4 +87,5 @@ def test_a_list_gives_each_field_alone_as_it_does_among_all(api, node, running):
         assert [run["id"] for run in first["items"] + second["items"]] == [
             r["id"] for r in api.get("/runs", sort=sort)["items"]
         ]
+    assert list(api.get("/runs", fields=["name", "step,state"])["items"][0]) == ["id", "name", "step", "state"]
     assert "did you mean 'state'" in api.get("/runs", 422, fields="name,stat")["detail"]

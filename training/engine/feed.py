@@ -23,11 +23,12 @@ from ..data.datasets import Slot, Taken
 from ..data.order import Pick, TrainingOrder, validation_picks
 from ..parallel.world import World
 from ..seeds import seed_of
-from .loaders import CAN_FORK, Loaders, NotLoaded, Ticket
+from .loaders import CAN_FORK, LoaderDied, Loaders, NotLoaded, Ticket
 from .method import AnyMethod
 
 MOST_STEPS = 2**31 - 1  # the service keeps a step in a 32-bit column
 MOST_AHEAD = 128  # micro-batches, each of which holds two file descriptors while it waits
+RESTARTS = 3  # of a rank's loaders, in one attempt
 
 
 class MicroBatch(NamedTuple):
@@ -83,7 +84,7 @@ class Feed:
         self.horizon: int = method.spec.optimizer.decay_steps or self.total_steps
         self._loaders: Loaders[Order, MicroBatch] | None = None
         self._pinning = ThreadPoolExecutor(1, "pinning")
-        self._has_stood_in = False
+        self._has_stood_in, self._restarts = False, 0
 
     def start_loaders(self, count: int) -> None:
         """Without them each micro-batch is loaded in this process, when it is asked for."""
@@ -170,13 +171,13 @@ class Feed:
         return MicroBatch(batch, dataset, self._method.counts(batch), order.seed)
 
     def _ahead(self, orders: Iterable[Order], depth: int) -> Iterator[MicroBatch]:
-        if not (loaders := self._loaders):
-            yield from (self._pinned(self._load(order)) for order in orders)
-            return
         waiting: deque[Callable[[], MicroBatch]] = deque()
         for order in orders:
-            waiting.append(partial(self._collect, order, self._arrival(loaders.order(order))))
-            if len(waiting) > min(max(depth, 2 * len(loaders)), MOST_AHEAD):
+            if loaders := self._loaders:
+                waiting.append(partial(self._collect, order, loaders, self._arrival(loaders.order(order))))
+            else:
+                waiting.append(partial(self._load_here, order))
+            if not loaders or len(waiting) > min(max(depth, 2 * len(loaders)), MOST_AHEAD):
                 yield waiting.popleft()()
         while waiting:
             yield waiting.popleft()()
@@ -187,19 +188,34 @@ class Feed:
             return ticket.result
         return self._pinning.submit(lambda: self._pinned(ticket.result())).result
 
-    def _collect(self, order: Order, arrival: Callable[[], MicroBatch]) -> MicroBatch:
+    def _collect(self, order: Order, loaders: object, arrival: Callable[[], MicroBatch]) -> MicroBatch:
         """What a loader fails on is loaded here, so an error is raised as itself and with its own traceback."""
         try:
             return arrival()
+        except LoaderDied:
+            if loaders is self._loaders:
+                self._replace_loaders()
+            reason = None
         except NotLoaded as error:
             reason = str(error)
-        micro = self._pinned(self._load(order))
-        if not self._has_stood_in:
+        micro = self._load_here(order)
+        if reason and not self._has_stood_in:
             self._has_stood_in = True
-            print(
-                f"the rank loads what its loaders cannot, and its steps wait meanwhile; they met {reason}", flush=True
-            )
+            print(f"the rank loads what its loaders cannot, while its steps wait; they met {reason}", flush=True)
         return micro
+
+    def _replace_loaders(self) -> None:
+        assert self._loaders is not None
+        count, self._restarts = len(self._loaders), self._restarts + 1
+        self._loaders.close()
+        self._loaders = None
+        if self._restarts <= RESTARTS:
+            self.start_loaders(count)
+        outcome = "the rank has started new ones" if self._loaders else "from now on the rank loads between its steps"
+        print(f"a loader has died; {outcome}. If memory is short, lower train.loader_workers", flush=True)
+
+    def _load_here(self, order: Order) -> MicroBatch:
+        return self._pinned(self._load(order))
 
     def _pinned(self, micro: MicroBatch) -> MicroBatch:
         if self._world.device.type != "cuda":

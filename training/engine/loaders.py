@@ -30,14 +30,14 @@ Order = TypeVar("Order")
 Loaded = TypeVar("Loaded")
 CAN_FORK = hasattr(os, "memfd_create")  # unlike /dev/shm, which a container keeps small, it has no bound of its own
 _DONE, _FAILED = b"+", b"-"
-_DIED = (
-    "a loader process has died. If the system killed it for lack of memory, lower train.loader_workers; "
-    "if the code that loads cannot be forked, set that to 0"
-)
 
 
 class NotLoaded(Exception):
     """The loader met an error, which the rank can meet for itself by doing the same."""
+
+
+class LoaderDied(NotLoaded):
+    pass
 
 
 class Ticket(Generic[Loaded]):
@@ -54,7 +54,7 @@ class Ticket(Generic[Loaded]):
         """Waits for it. Raises NotLoaded."""
         with self._ready, self._file:
             if not (answer := self._ready.readall()):
-                raise ChildProcessError(_DIED)
+                raise LoaderDied
             if answer.startswith(_FAILED):
                 raise NotLoaded(answer[1:].decode())
             return _Reader(self._file, int(answer[1:])).load()

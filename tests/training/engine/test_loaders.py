@@ -9,8 +9,7 @@ import psutil
 import pytest
 import torch
 
-from dalsegno.training.engine.loaders import Loaders
-from dalsegno.training.launch.failures import describe
+from dalsegno.training.engine.loaders import LoaderDied, Loaders
 from support.own_code import LINE
 from support.training import on_ranks, signal_a_loader_and_die
 
@@ -68,13 +67,12 @@ def test_a_loader_holds_none_of_its_ranks_connections_open(start):
         assert theirs.recv(1) == b""
 
 
-def test_a_killed_loader_is_a_crash_that_is_tried_again_and_never_a_hang(start):
+def test_nobody_waits_for_a_loader_that_was_killed(start):
     loaders = start(lambda _: os.kill(os.getpid(), signal.SIGKILL))
     waiting = [loaders.order(1), loaders.order(2)]
     for ticket in (*waiting, None):
-        with pytest.raises(ChildProcessError, match=r"train\.loader_workers") as raised:
+        with pytest.raises(LoaderDied):
             (ticket or loaders.order(3)).result()
-    assert describe(raised.value, 0).cause == "crash"
 
 
 @pytest.mark.slow
@@ -117,3 +115,28 @@ def test_the_curve_is_the_same_wherever_batches_are_loaded(own, tmp_path, capsys
     assert {*seen.iterdir()} == {*loaders, seen / str(os.getpid())}
     assert mine.train("stood in", {"method": "mine:Unsendable"}).series("train/loss") == curve
     assert capsys.readouterr().out.count("they met TypeError: cannot pickle '_thread.lock'") == 1
+
+
+FATAL = """
+import os, pathlib
+
+class Fatal(Line):
+    def load(self, path, training):
+        deaths = pathlib.Path(DEATHS)
+        if training and os.getpid() != RANK and len(deaths.read_text()) < MOST:
+            deaths.write_text(deaths.read_text() + "x")
+            os.kill(os.getpid(), 9)
+        return super().load(path, training)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("most", "said"), [(1, [1, 0]), (100, [3, 1])])
+def test_a_run_replaces_dead_loaders_a_few_times_and_then_does_without(own, tmp_path, capsys, most, said):
+    (deaths := tmp_path / "deaths").touch()
+    source = f"{LINE}\nDEATHS, RANK, MOST = {str(deaths)!r}, {os.getpid()}, {most}\n{FATAL}"
+    mine = own(source, {"method": "mine:Fatal", "train": {"steps": 12}, "evaluation": {"when": "never"}})
+    curve = mine.train("alone", {"train": {"loader_workers": 0}}).series("train/loss")
+    assert mine.train("killed", {"train": {"loader_workers": 1}}).series("train/loss") == curve
+    log = capsys.readouterr().out
+    assert [log.count("has started new ones"), log.count("loads between its steps")] == said
