@@ -40,12 +40,19 @@ def marked(folder: Path) -> list[psutil.Process]:
 
 
 def kill_until_gone(find: Callable[[], list[psutil.Process]]) -> None:
-    """Again and again, since a process may fork as it is killed."""
-    while processes := find():
+    """Again and again, since a process may fork as it is killed. One that is dying shows no marker, so it is kept."""
+    processes: set[psutil.Process] = set()
+    while processes := {*find(), *filter(_lives, processes)}:
         for process in processes:
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.02)
+
+
+def _lives(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def fork(work: Callable[[], object]) -> int:
