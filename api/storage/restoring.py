@@ -71,6 +71,9 @@ class _Present(NamedTuple):
         aliases = dict(session.execute(select(Alias.name, Alias.checkpoint_id)).all())
         return cls(undisturbed, _last_attempts(session), by_key, aliases)
 
+    def has_deleted(self, key: str) -> bool:
+        return key in self.checkpoints and self.checkpoints[key].status == "deleted"
+
 
 def _last_attempts(session: Session) -> dict[str, int]:
     return dict(session.execute(select(Attempt.job_id, func.max(Attempt.number)).group_by(Attempt.job_id)).all())
@@ -183,9 +186,8 @@ class _Reconciler:
 
     def _doomed(self) -> list[str]:
         """Checkpoints that were deleted since the backup. The sweep may be at their files, or not have come to them."""
-        deleted = {key for key, one in self._present.checkpoints.items() if one.status == "deleted"}
         listed = self._session.execute(select(Checkpoint.id, Checkpoint.key).filter_by(status="committed"))
-        doomed = {its_id: key for its_id, key in listed if key in deleted}
+        doomed = {its_id: key for its_id, key in listed if self._present.has_deleted(key)}
         self._session.add_all(Garbage(key=key) for key in doomed.values())
         return list(doomed)
 
@@ -219,7 +221,7 @@ class _Reconciler:
 
     def _adopt(self, run: Job, unlisted: list[Unlisted], *, is_going_on: bool) -> None:
         session, known = self._session, self._present.checkpoints
-        condemned = [one for one in unlisted if one.key in known and known[one.key].status == "deleted"]
+        condemned = [one for one in unlisted if self._present.has_deleted(one.key)]
         session.add_all(Garbage(key=one.key) for one in condemned)
         taken = {one.step for one in checkpoints.committed(session, run.id)}
         newest = {one.step: one for one in unlisted if one.step not in taken and one not in condemned}
