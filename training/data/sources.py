@@ -30,8 +30,8 @@ SHARD_WEIGHT = 1000  # the files that an unopened shard counts as, in telling wh
 
 def list_source(files: Files, source: Source, purpose: Purpose, wanted: Wanted) -> Listing:
     """An entry from a row has the wanted cells and its span as fields, and its table as `source`."""
-    reading = Reading(files, source, wanted)
-    found, listing = [_at(reading, place) for place in expand(source.uri)], reading.listing
+    reading, places = Reading(files, source, wanted), expand(source.uri)
+    found, listing = [_at(reading, place, is_alone=len(places) == 1) for place in places], reading.listing
     if not any(found):
         raise DataError(f"'{source.uri}' has no rows")
     if source.audio_root and not reading.has_manifest:
@@ -81,11 +81,13 @@ def _row_of(entry: Entry) -> Hashable:
     return entry.where and (*(file.uri for file in entry.files.values()), str(entry.fields.get(SPAN)))
 
 
-def _at(reading: Reading, place: str) -> Sequence[Found]:
+def _at(reading: Reading, place: str, is_alone: bool) -> Sequence[Found]:
     file, name, wanted = File(place), posixpath.basename(place), reading.wanted
     if not reading.files.is_file(place) and file.suffix not in TABLE_SUFFIXES:
         return _in_folder(reading, place)
     split = split_of_table(name, reading.asked) if reading.asked else None  # else it is taken, whatever its name says
+    if is_alone and split and not split.is_sure:  # `my_test.csv` is a split only among others
+        split = None
     if file.suffix in SHARD_SUFFIXES and wanted.columns.is_audio:
         return [Found(Entry(name, {"audio": file}), split)]
     if file.suffix in (*TABLE_SUFFIXES, PARQUET) or not wanted.suffixes:

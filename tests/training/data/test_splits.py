@@ -140,3 +140,10 @@ def test_paths_start_at_audio_root(listed, tmp_path):
 def test_a_method_that_would_ignore_a_sources_field_refuses_it():
     with pytest.raises(SpecError, match=r"data\.train\.0\.audio_root: composer does not read it"):
         resolved({"method": "composer", "data": {"train": {"uri": "/a", "audio_root": "/b"}}})
+
+
+@pytest.mark.parametrize("name", ["clips", "test_v2", "my_test", "dev_labels"])
+def test_a_column_of_splits_counts_for_more_than_a_word_in_its_tables_name(listed, name):
+    tables = {f"{name}.csv": "path,split\na.wav,train\nb.wav,validation\nc.wav,test\n"}
+    for split, taken in (("train", "a.wav"), ("validation", "b.wav")):
+        assert sides(listed("a.wav b.wav c.wav", "train", tables, f"{name}.csv", split=split)) == taken
