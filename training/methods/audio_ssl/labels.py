@@ -34,8 +34,8 @@ def _class(cell: Any) -> str:
 
 
 def _tags(cell: Any) -> list[str]:
-    if isinstance(cell, str) and cell.startswith("["):  # a list, as JSON or as pandas writes one into a CSV
-        cell = json.loads(cell) if cell.startswith('["') else re.sub(r"""[\[\]']""", "", cell)
+    if isinstance(cell, str) and cell.startswith("["):  # a list, as JSON or as pandas writes one or an array
+        cell = json.loads(cell) if cell.startswith('["') else re.sub(r"[\[\]']", "", re.sub(r"'\s+'", ",", cell))
     tags = cell if isinstance(cell, list) else re.split(r"[,;|]", _class(cell))
     return sorted(set(map(_class, tags)) - {""})
 
@@ -49,5 +49,5 @@ def _number(cell: Any) -> float:
 _READERS: dict[ProbeKind, tuple[Any, str]] = {
     "class": (_class, "the name of one class"),
     "tags": (_tags, "a list of tags"),
-    "number": (_number, "a finite number with a decimal point"),
+    "number": (_number, "a finite number (a comma before three digits could separate thousands) with a decimal point"),
 }

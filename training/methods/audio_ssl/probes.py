@@ -99,6 +99,9 @@ def probe(names: Sequence[str], kind: ProbeKind, fitted: Labelled, scored: Label
             report.add_statistic(name, np.nan, n=len(scored.ids))
         return
     known, truth = targets(kind, fitted.labels, scored.labels)
+    if kind != "number" and not truth.any():
+        print(f"{names[0]} is left out, since none of the scored labels is among the fitted ones", flush=True)
+        return
     penalty = best_penalty(fitted.vectors, known := known.astype(float), fitted.files)
     guess = ridge(fitted.vectors, known, scored.vectors, [penalty])[0]
     if kind == "class":

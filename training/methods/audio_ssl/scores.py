@@ -167,7 +167,7 @@ def run_probes(
         )
 
     scored = [(split.name, one) for split in splits for one in split.examples if one.facts["labels"]]
-    sides = [(one.entry.source, one) for one in fitted if scored], scored
+    sides = [("", one) for one in fitted if scored], scored  # the folds must not follow from where a source lies
     embedded = [report.map(embed, [one for _, one in side]) for side in sides]
     for column, kind in sorted(spec.data.probes.items()):
         known, unseen = map(partial(labelled, column), sides, embedded)

@@ -8,6 +8,7 @@ from scipy.stats import mannwhitneyu
 from dalsegno import DalSegnoError
 from dalsegno.documents import merge
 from dalsegno.training.evaluation.scores import Report, Results
+from dalsegno.training.methods.audio_ssl import probes
 from dalsegno.training.methods.audio_ssl.labels import read_labels
 from dalsegno.training.methods.audio_ssl.probes import Labelled, average_precision, probe, r_squared, ridge, roc_auc
 from support.cluster import QUICK
@@ -60,7 +61,15 @@ def test_a_class_that_only_the_scored_split_has_counts_as_a_miss(tmp_path):
     assert probed(tmp_path, "class", np.ones((300, 2)), ["old"] * 225 + ["new"] * 75)[0].value == 0.5
 
 
-@pytest.mark.parametrize("cell", ["b c, a", "a;b c;a;", "a|b c", ["b c", "a"], '["a", "b c"]', "['a', 'b c']"])
+@pytest.mark.parametrize(("kind", "labels"), [("class", ["a", "A"]), ("tags", [["a"], ["A"]])])
+def test_a_probe_that_knows_none_of_the_scored_labels_gives_no_score(tmp_path, capsys, kind, labels):
+    assert probed(tmp_path, kind, np.ones((300, 2)), [labels[0]] * 150 + [labels[1]] * 150) == []
+    assert "none of the scored labels" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "cell", ["b c, a", "a;b c;a;", "a|b c", ["b c", "a"], '["a", "b c"]', "['a', 'b c']", "['a'\n 'b c']", "[a, b c]"]
+)
 def test_tags_are_read_as_people_write_them(cell):
     assert read_labels({"x": cell, "y": None}, {"x": "tags", "y": "number"}) == {"x": ["a", "b c"]}
 
@@ -91,8 +100,8 @@ def rows(starter):
 @pytest.fixture
 def spec(starter):
     brief = {"train": {"steps": 1, "validate_every": None}, "optimizer": {"warmup_steps": 0}, "samples": {"count": 0}}
-    probes = {"label": "class", "mood (tags)": "tags", "level": "number"}
-    return merge(starter("audio_ssl")["run.yaml"], QUICK, brief, {"data": {"probes": probes}})
+    kinds = {"label": "class", "mood (tags)": "tags", "level": "number"}
+    return merge(starter("audio_ssl")["run.yaml"], QUICK, brief, {"data": {"probes": kinds}})
 
 
 def test_probes_are_fitted_on_the_train_split_and_scored_on_the_given_one(spec, rows, tmp_path, capsys):
@@ -119,6 +128,16 @@ def test_probes_are_fitted_on_the_train_split_and_scored_on_the_given_one(spec, 
 
     on("third", [row for row in rows if row[3] == "test"])
     assert "level has 16 examples to be fitted on" in capsys.readouterr().out
+
+
+def test_a_probes_folds_are_the_same_under_any_name_of_the_manifest(spec, rows, tmp_path, monkeypatch):
+    spec = merge(spec, {"data": {"train": write_manifest(tmp_path / "own.csv", rows)}})
+    run, folded = train(tmp_path / "run", spec), []
+    monkeypatch.setattr(probes, "best_penalty", lambda x, y, files: folded.append(files) or 1.0)
+    for name in ("a", "b"):
+        tested = {"data": write_manifest(tmp_path / f"{name}.csv", rows)}
+        evaluate(tmp_path / name, resolved(spec, {"evaluation": tested}), run.final)
+    assert len(folded) == 6 and folded[:3] == folded[3:]
 
 
 def test_a_bad_cell_or_column_fails_before_the_first_step(spec, rows, tmp_path):
