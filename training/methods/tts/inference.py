@@ -30,6 +30,7 @@ from .waveforms import read_speech, resample, trim, whole_patches
 
 MOST_PATCHES = 500
 MOST_CHANNELS = 8
+LEAST_RATE = 1000  # below it, one was given in kHz
 SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 
 
@@ -50,8 +51,10 @@ def _audio_path(path: str | Path) -> Path:
 
 def _as_file(voice: Any) -> IO[bytes]:
     """So that samples are checked, mixed and resampled just as a file's are."""
-    if not (isinstance(voice, tuple) and len(voice) > 1 and isinstance(voice[1], int | np.integer) and voice[1] > 0):
+    if not (isinstance(voice, tuple) and len(voice) > 1):
         raise DalSegnoError("voice: give a file, or the samples with their rate in Hz: voice=(samples, 16000)")
+    if not isinstance(voice[1], int | np.integer) or voice[1] < LEAST_RATE:
+        raise DalSegnoError(f"voice: its rate should be a whole number of Hz from {LEAST_RATE:,}, not {voice[1]!r:.60}")
     samples, file = np.asarray(voice[0]), io.BytesIO()
     if samples.ndim == 2 and len(samples) <= MOST_CHANNELS < samples.shape[1]:  # as torchaudio and librosa give them
         samples = samples.T

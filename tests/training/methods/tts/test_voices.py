@@ -39,6 +39,8 @@ def test_samples_in_memory_give_the_voice_that_their_file_gives(synthesizer, tmp
         (np.ones(9000), r"with their rate in Hz: voice=\(samples, 16000\)"),
         ((np.ones((80, 900)), 8000), r"up to 8 channels, not float64 \[80, 900\]"),
         ((np.zeros(9000), 8000), "it is silent"),
+        ((np.ones(16), 16), "a whole number of Hz from 1,000, not 16$"),
+        ((np.ones(9000), 8000.5), r"a whole number of Hz from 1,000, not 8000\.5"),
     ],
 )
 def test_samples_that_are_no_voice_are_refused(synthesizer, voice, message):
