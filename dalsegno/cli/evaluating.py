@@ -68,7 +68,7 @@ def evaluate(
     markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the verdict as Markdown.")] = None,
     promote: Annotated[str | None, typer.Option(metavar="ALIAS", help="Point this alias at it if it passes.")] = None,
     wait: Annotated[
-        bool, typer.Option(help="Wait for the verdict. Otherwise print the evaluation's id, and exit 0.")
+        bool, typer.Option(help="Wait for the verdict. Otherwise exit 0; --json then gives its id.")
     ] = True,
     as_json: AsJson = False,
 ) -> None:
